@@ -1,0 +1,213 @@
+package ratelimit
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Decide judges claims as one, and reports whether they pass. If they do, each
+// is charged. If one is refused, none is. It sets the outcome of every claim,
+// and never blocks: follow it with [Claim.Await] for claims that may wait.
+//
+// Claims may be on any tables, in any order.
+func Decide(claims []Claim) bool {
+	if len(claims) == 1 {
+		return decideOne(claims)
+	}
+	var room [8]lockOrder
+	locks := room[:0]
+	for i := range claims {
+		c := &claims[i]
+		if c.Table != nil {
+			c.hash = c.Table.hash(c.Key)
+			locks = append(locks, lockOrder{c.Table, c.Table.shardNumber(c.hash)})
+		}
+	}
+	slices.SortFunc(locks, lockOrder.compare)
+	locks = slices.Compact(locks)
+
+	var now int64
+	for i, l := range locks {
+		if i == 0 || l.table.clock != nil || locks[i-1].table.clock != nil {
+			now = l.table.now()
+		}
+		l.table.shards[l.shard].lock(now)
+	}
+	pass := decideLocked(claims)
+	for _, l := range locks {
+		l.table.shards[l.shard].mu.Unlock()
+	}
+	return pass
+}
+
+// A lockOrder is a shard's place in the one order in which shards are locked,
+// which is what rules out deadlock.
+type lockOrder struct {
+	table *Table
+	shard int
+}
+
+func (l lockOrder) compare(other lockOrder) int {
+	if l.table != other.table {
+		return cmp.Compare(l.table.serial, other.table.serial)
+	}
+	return cmp.Compare(l.shard, other.shard)
+}
+
+func decideOne(claims []Claim) bool {
+	c := &claims[0]
+	if c.Table == nil {
+		return decideLocked(claims)
+	}
+	s, hash := c.Table.lock(c.Key)
+	c.hash = hash
+	pass := true
+	if e := s.find(c.Key, hash); c.Cost > 0 && !c.Quota && s.chargeIfPlain(e, c.Limit, c.Cost) {
+		c.Outcome, c.waiter = Outcome{Decision: Decision{OK: true}, Charged: true}, nil
+		c.receipt = receipt{s.latest, e.amount.minus(c.Limit.units(c.Cost))}
+	} else {
+		pass = decideLocked(claims)
+	}
+	s.mu.Unlock()
+	return pass
+}
+
+// decideLocked checks every claim, and only then charges them.
+func decideLocked(claims []Claim) bool {
+	pass := true
+	for i := range claims {
+		c := &claims[i]
+		c.Outcome, c.waiter = Outcome{Decision: Decision{OK: true}}, nil
+		if c.Table != nil {
+			c.shard().check(c, costBefore(claims, i))
+			pass = pass && (c.OK || c.Monitor)
+		}
+	}
+	for i := range claims {
+		if c := &claims[i]; c.Table != nil {
+			c.shard().settle(c, pass)
+		}
+	}
+	return pass
+}
+
+func (c *Claim) shard() *shard { return &c.Table.shards[c.Table.shardNumber(c.hash)] }
+
+// costBefore sums the earlier claims on the same bucket as claims[i].
+func costBefore(claims []Claim, i int) (cost int64) {
+	for j := range i {
+		if c := &claims[j]; c.Table == claims[i].Table && c.Key == claims[i].Key && c.OK {
+			cost += max(c.Cost, 0)
+		}
+	}
+	return cost
+}
+
+// check sets OK, RetryAfter and Queued. A queued claim holds a place in
+// Table.waiting until settle.
+func (s *shard) check(c *Claim, promised int64) {
+	room := c.Limit.size - promised - max(c.Cost, 0)
+	if c.Cost > 0 && room < 0 {
+		c.Decision = Decision{RetryAfter: Never}
+	}
+	e := s.find(c.Key, c.hash)
+	if e == nil {
+		return
+	}
+	s.adopt(e, c.Limit)
+	s.dispatch(e)
+	if c.Cost > 0 && c.OK {
+		c.Decision = s.fits(e, c.Limit, room)
+	}
+	if ban := s.banLeft(e); ban > 0 {
+		c.Decision, c.Banned = Decision{RetryAfter: max(c.RetryAfter, ban)}, true
+	} else if !c.OK && c.mayWait() {
+		c.Decision, c.Queued = Decision{OK: true}, !c.Monitor
+	}
+}
+
+// fits decides whether e has used no more than room, with nobody ahead of it.
+func (s *shard) fits(e *entry, limit *Limit, room int64) Decision {
+	if limit.kind == KindInFlight {
+		return Decision{OK: s.used(e, limit) <= room && s.peek(e).queue == nil}
+	}
+	wait := s.until(e, limit, room)
+	return Decision{OK: wait == 0, RetryAfter: wait}
+}
+
+// mayWait reports whether a claim that does not fit yet can queue, and if so
+// takes its place. A monitor goes into a bucket's debt without one.
+func (c *Claim) mayWait() bool {
+	if c.MaxWait <= 0 || c.RetryAfter > c.MaxWait || c.RetryAfter == Never || c.Limit.kind == KindSlidingWindow {
+		return false
+	}
+	if c.Monitor {
+		return c.Limit.kind == KindTokenBucket
+	}
+	for {
+		n := c.Table.waiting.Load()
+		if c.MaxWaiting > 0 && n >= int64(c.MaxWaiting) {
+			return false
+		}
+		if c.Table.waiting.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+}
+
+// settle records a checked claim, given whether its whole decision passed.
+func (s *shard) settle(c *Claim, pass bool) {
+	if c.Queued && !pass {
+		c.Queued = false
+		c.Table.waiting.Add(-1)
+	}
+	if c.OK && (!pass || c.Cost <= 0) {
+		c.Remaining = c.Limit.size
+		if e := s.find(c.Key, c.hash); e != nil && c.Quota {
+			c.Remaining, c.Reset = s.quota(e, c.Limit)
+		}
+		return
+	}
+	e := s.findOrInsert(c.Key, c.hash, c.Limit)
+	s.adopt(e, c.Limit)
+	if c.OK {
+		s.admit(e, c)
+	} else {
+		s.refuse(e, &c.Demand, &c.Outcome)
+	}
+	s.account(e, c.Limit)
+}
+
+func (s *shard) admit(e *entry, c *Claim) {
+	c.Charged, c.receipt = true, receipt{at: s.latest}
+	// A claim that queues for a bucket is charged now, and waits off the debt.
+	// One that queues for a place in flight is charged when it gets the place.
+	if !c.Queued || c.Limit.kind == KindTokenBucket {
+		s.charge(e, c.Limit, c.Cost)
+	}
+	if c.Limit.kind == KindTokenBucket {
+		c.receipt.debt = e.amount.minus(c.Limit.units(c.Cost))
+	}
+	if c.Queued {
+		c.waiter = s.enqueue(e, c.Demand)
+	}
+	if c.Quota {
+		c.Remaining, c.Reset = s.quota(e, c.Limit)
+	}
+}
+
+// refuse counts a refusal against e, and completes its outcome.
+func (s *shard) refuse(e *entry, demand *Demand, out *Outcome) {
+	d := s.detailOf(e)
+	d.refusals++
+	if demand.Ban > 0 && !demand.Monitor && !out.Banned {
+		d.bannedUntil = later(s.latest, demand.Ban)
+		out.Banned, out.NewBan, out.RetryAfter = true, true, max(out.RetryAfter, demand.Ban)
+	}
+	out.Unlabeled = d.label == ""
+	out.Remaining, out.Reset = s.quota(e, demand.Limit)
+	if out.Banned {
+		out.Remaining, out.Reset = 0, max(out.Reset, s.banLeft(e))
+	}
+	out.Reset = min(out.Reset, out.RetryAfter)
+}

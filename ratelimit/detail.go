@@ -1,0 +1,81 @@
+package ratelimit
+
+// A detail is the state that only some keys need. Keeping it out of the entry
+// keeps a flood of one-request keys cheap.
+type detail struct {
+	events      timeline
+	queue       *queue
+	bannedUntil int64
+	refusals    int64
+	label       string
+	bytes       int64 // as last added to Table.detailBytes
+}
+
+// What the parts of a key's state weigh against Options.MaxBytes.
+const (
+	bytesPerKey    = 64 // the entry, its index slots and room to grow
+	bytesPerDetail = 112
+	bytesPerMark   = 16
+)
+
+// noDetail stands in for the detail of an entry that has none. It is never
+// written.
+var noDetail detail
+
+// peek returns e's detail for reading.
+func (s *shard) peek(e *entry) *detail {
+	if e.detail == 0 {
+		return &noDetail
+	}
+	return s.details[e.detail-1]
+}
+
+// detailOf returns e's detail for writing. Call reweigh after making it grow.
+func (s *shard) detailOf(e *entry) *detail {
+	if e.detail == 0 {
+		if last := len(s.vacant) - 1; last >= 0 {
+			e.detail, s.vacant = s.vacant[last], s.vacant[:last]
+		} else {
+			s.details = append(s.details, nil)
+			e.detail = uint32(len(s.details))
+		}
+		s.details[e.detail-1] = new(detail)
+	}
+	return s.details[e.detail-1]
+}
+
+// reweigh brings the table's memory figure up to date with e's detail, and
+// reports whether that grew.
+func (s *shard) reweigh(e *entry) (grew bool) {
+	if e.detail == 0 {
+		return false
+	}
+	d := s.detailOf(e)
+	change := int64(bytesPerDetail+bytesPerMark*cap(d.events.marks)+len(d.label)) - d.bytes
+	if change != 0 {
+		d.bytes += change
+		s.table.detailBytes.Add(change)
+	}
+	return change > 0
+}
+
+func (s *shard) dropDetail(e *entry) {
+	if e.detail == 0 {
+		return
+	}
+	s.table.detailBytes.Add(-s.peek(e).bytes)
+	s.details[e.detail-1] = nil
+	s.vacant = append(s.vacant, e.detail)
+	e.detail = 0
+}
+
+func (s *shard) packDetails() {
+	packed := make([]*detail, 0, len(s.details)-len(s.vacant))
+	for i := range s.entries {
+		if e := &s.entries[i]; e.detail != 0 {
+			packed = append(packed, s.peek(e))
+			e.detail = uint32(len(packed))
+		}
+	}
+	s.details, s.vacant = packed, nil
+}

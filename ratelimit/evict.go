@@ -1,0 +1,167 @@
+package ratelimit
+
+import "math/rand/v2"
+
+const (
+	// Eviction compares a few keys, and more only while all of those are
+	// throttled. That costs the same in a table of any size.
+	fewSamples  = 6
+	manySamples = 64
+
+	// maxEvictions bounds the work of one request under a lock. It is enough to
+	// pay for the largest step by which a window grows.
+	maxEvictions = 2048
+)
+
+// A standing ranks keys for eviction: the lowest goes first.
+type standing uint8
+
+const (
+	asNew standing = iota
+	owing
+	refused
+	banned
+	pinned // in flight or waiting: never evicted
+)
+
+type victim struct {
+	shard    *shard
+	entry    *entry
+	standing standing
+	owed     int64
+}
+
+func (v victim) goesBefore(other victim) bool {
+	switch {
+	case v.standing != other.standing, v.standing == pinned:
+		return v.standing < other.standing
+	case v.owed != other.owed:
+		return v.owed < other.owed
+	}
+	return v.entry.stamp < other.entry.stamp
+}
+
+func (s *shard) judge(e *entry, current *Limit) victim {
+	v, d := victim{shard: s, entry: e, owed: s.owed(e, current)}, s.peek(e)
+	switch {
+	case d.queue != nil, v.owed > 0 && s.limitOf(e).kind == KindInFlight:
+		v.standing = pinned
+	case s.banLeft(e) > 0:
+		v.standing = banned
+	case v.owed == 0:
+		v.standing = asNew
+	case d.refusals > 0:
+		v.standing = refused
+	default:
+		v.standing = owing
+	}
+	return v
+}
+
+// weakest samples the shard for the key to forget first, other than keep.
+func (s *shard) weakest(keep Key, current *Limit) (best victim, samples int) {
+	best.standing = pinned
+	n := len(s.entries)
+	for ; samples < min(n, manySamples) && best.standing != asNew; samples++ {
+		if samples >= fewSamples && best.standing == owing {
+			break
+		}
+		// The newest entry is always looked at. In a flood it is a flood key, so
+		// a throttled one is never the best choice.
+		position := n - 1 - samples
+		if samples > 0 && n > fewSamples {
+			position = rand.IntN(n)
+		}
+		if e := &s.entries[position]; e.key() != keep {
+			if v := s.judge(e, current); v.goesBefore(best) {
+				best = v
+			}
+		}
+	}
+	return best, samples
+}
+
+// evict forgets one key, and reports whether it found one to forget. The caller
+// holds home. Other shards are asked when home offers too little choice, and
+// only if they are free, since waiting for them could deadlock.
+func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
+	release := func(s *shard) {
+		if s != home {
+			s.mu.Unlock()
+		}
+	}
+	best, samples := home.weakest(keep, current)
+	best.shard = home
+	first := rand.IntN(len(t.shards))
+	for i := range t.shards {
+		if best.standing == asNew || best.standing == owing && samples >= fewSamples || samples >= 2*manySamples {
+			break
+		}
+		s := &t.shards[(first+i)&(len(t.shards)-1)]
+		if !s.mu.TryLock() {
+			continue
+		}
+		s.latest = max(s.latest, home.latest)
+		v, n := s.weakest(keep, current)
+		samples += n
+		if v.goesBefore(best) {
+			s, best = best.shard, v
+		}
+		release(s)
+	}
+	defer release(best.shard)
+	if best.standing == pinned {
+		return false
+	}
+	if best.standing != asNew {
+		t.evictions.Add(1)
+	}
+	best.shard.remove(best.entry)
+	return true
+}
+
+// reserveKey counts one more key, evicting first if the table is full.
+func (t *Table) reserveKey(home *shard, key Key, current *Limit) {
+	for evicted := 0; ; {
+		n := t.keys.Load()
+		if n < t.maxKeys.Load() && t.bytes()+bytesPerKey <= t.maxBytes.Load() {
+			if t.keys.CompareAndSwap(n, n+1) {
+				return
+			}
+		} else if evicted++; evicted > maxEvictions || !t.evict(home, key, current) {
+			t.keys.Add(1)
+			return
+		}
+	}
+}
+
+// trim evicts keys other than keep while the table is over a bound. It reports
+// whether it stopped with more to do.
+func (t *Table) trim(home *shard, keep Key, current *Limit) (more bool) {
+	for range maxEvictions {
+		over := t.keys.Load() > t.maxKeys.Load() || t.bytes() > t.maxBytes.Load()
+		if !over || !t.evict(home, keep, current) {
+			return false
+		}
+	}
+	return true
+}
+
+// account weighs e after a change, and makes room if it grew. That may move e.
+func (s *shard) account(e *entry, current *Limit) {
+	if s.reweigh(e) {
+		s.table.trim(s, e.key(), current)
+	}
+}
+
+// Resize changes the bounds that [Options] set, and forgets keys until they
+// hold. current is as for [Table.Sweep].
+func (t *Table) Resize(maxKeys int, maxBytes int64, current *Limit) {
+	t.setBounds(maxKeys, maxBytes)
+	for i, more := 0, true; more; i++ {
+		s := &t.shards[i&(len(t.shards)-1)]
+		s.lock(t.now())
+		more = t.trim(s, Key{}, current)
+		s.mu.Unlock()
+	}
+}

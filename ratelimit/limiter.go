@@ -1,0 +1,152 @@
+package ratelimit
+
+import (
+	"errors"
+	"hash/maphash"
+	"sync"
+	"time"
+)
+
+var errNoLimit = errors.New("ratelimit: the limit is nil, or did not come from TokenBucket, SlidingWindow or InFlight")
+
+// A Limiter applies one limit to any number of keys. A key is any string of any
+// length; only a 128-bit hash of it is kept. A nil Limiter admits everything.
+type Limiter struct {
+	table *Table
+	limit *Limit
+	seeds [2]maphash.Seed
+}
+
+// New returns a limiter with a table of its own.
+func New(limit *Limit, opts Options) (*Limiter, error) {
+	table, err := NewTable(opts)
+	if err != nil {
+		return nil, err
+	}
+	return newLimiter(table, limit)
+}
+
+func newLimiter(table *Table, limit *Limit) (*Limiter, error) {
+	if limit == nil || limit.kind == 0 {
+		return nil, errNoLimit
+	}
+	return &Limiter{table, limit, [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}, nil
+}
+
+// Rule returns a limiter for another limit. It has its own bucket for each key,
+// and shares l's table: its bounds, its count of keys and its sweeps.
+func (l *Limiter) Rule(limit *Limit) (*Limiter, error) {
+	if l == nil {
+		return nil, nil //nolint:nilnil // a nil limiter is valid, and so are its rules
+	}
+	return newLimiter(l.table, limit)
+}
+
+func (l *Limiter) key(text string) Key {
+	return Key{hi: maphash.String(l.seeds[0], text), lo: maphash.String(l.seeds[1], text)}
+}
+
+// Allow takes one unit for the key, if it has one.
+func (l *Limiter) Allow(key string) Decision { return l.AllowN(key, 1) }
+
+// AllowN takes n units for the key, or none. An n of zero or less passes.
+func (l *Limiter) AllowN(key string, n int64) Decision {
+	if l == nil || n <= 0 {
+		return Decision{OK: true}
+	}
+	k := l.key(key)
+	s, hash := l.table.lock(k)
+	decision := Decision{OK: true}
+	if !s.chargeIfPlain(s.find(k, hash), l.limit, n) {
+		claims := [1]Claim{{Table: l.table, Demand: Demand{Key: k, Limit: l.limit, Cost: n}, hash: hash}}
+		decideLocked(claims[:])
+		decision = claims[0].Decision
+	}
+	s.mu.Unlock()
+	return decision
+}
+
+// Release hands back n units that the key took under an in-flight limit. Under
+// other limits it does nothing: see [Claim.Return].
+func (l *Limiter) Release(key string, n int64) {
+	if l != nil && l.limit.kind == KindInFlight && n > 0 {
+		claim := l.Claim(key, n)
+		claim.Charged = true
+		claim.Return()
+	}
+}
+
+// Claim returns a claim on n units for the key, to pass to [Decide].
+func (l *Limiter) Claim(key string, n int64) Claim {
+	if l == nil {
+		return Claim{}
+	}
+	return Claim{Table: l.table, Demand: Demand{Key: l.key(key), Limit: l.limit, Cost: n}}
+}
+
+// Tokens returns the units that the key could take now, with a bucket's part of
+// a token. It spends nothing.
+func (l *Limiter) Tokens(key string) float64 {
+	if l == nil {
+		return MaxSize
+	}
+	k := l.key(key)
+	s, hash := l.table.lock(k)
+	defer s.mu.Unlock()
+	e := s.find(k, hash)
+	switch {
+	case e == nil:
+		return float64(l.limit.size)
+	case l.limit.kind != KindTokenBucket:
+		return float64(l.limit.size - s.used(e, l.limit))
+	}
+	whole, fraction := l.limit.units(l.limit.size).minus(s.bucket(e, l.limit).debt).div(l.limit.period)
+	return float64(whole) + float64(fraction)/float64(l.limit.period)
+}
+
+// Reset makes the key as good as new, but for its units in flight.
+func (l *Limiter) Reset(key string) {
+	if l != nil {
+		l.table.Reset(l.key(key))
+	}
+}
+
+// Len returns the number of keys held.
+func (l *Limiter) Len() int {
+	if l == nil {
+		return 0
+	}
+	return int(l.table.keys.Load())
+}
+
+// Sweep forgets the keys that are as good as new, and returns how many went.
+// Without sweeps, memory stays bounded but is not given back.
+func (l *Limiter) Sweep() int {
+	if l == nil {
+		return 0
+	}
+	return l.table.Sweep(l.limit)
+}
+
+// StartSweeper sweeps in the background at the interval, or each minute if that
+// is not positive. stop waits for the sweeper to end, and may be called more
+// than once.
+func (l *Limiter) StartSweeper(interval time.Duration) (stop func()) {
+	if l == nil {
+		return func() {}
+	}
+	if interval <= 0 {
+		interval = time.Minute
+	}
+	quit := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for l.table.sleep(interval, quit) {
+			l.Sweep()
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(quit)
+		running.Wait()
+	})
+}

@@ -1,0 +1,173 @@
+package ratelimit
+
+import (
+	"iter"
+	"runtime"
+	"strings"
+	"time"
+)
+
+// A Status is where a key stands.
+type Status struct {
+	Key   Key
+	Label string
+
+	Remaining  int64
+	RetryAfter time.Duration // until a request of cost one would pass
+	Ban        time.Duration // what is left of a ban
+	Refusals   int64         // since the key was last forgotten
+}
+
+// Inspect returns a key's status and whether the table knows the key. It spends
+// nothing. limit is asked for the limit to judge by, given the one that the key
+// was last charged under, or nil for an unknown key. It must not use the table.
+func (t *Table) Inspect(key Key, limit func(last *Limit) *Limit) (status Status, known bool) {
+	s, hash := t.lock(key)
+	defer s.mu.Unlock()
+	e := s.find(key, hash)
+	if e == nil {
+		return Status{Key: key, Remaining: limit(nil).size}, false
+	}
+	return s.status(e, limit(s.limitOf(e))), true
+}
+
+// All yields the status of every key, with limit as for [Table.Inspect]. It
+// holds no lock for long, nor while it yields, so under traffic it may yield a
+// key twice or miss a new one.
+func (t *Table) All(limit func(last *Limit) *Limit) iter.Seq[Status] {
+	return func(yield func(Status) bool) {
+		var batch []Status
+		t.walk(func(s *shard, e *entry) {
+			batch = append(batch, s.status(e, limit(s.limitOf(e))))
+		}, func() bool {
+			for _, status := range batch {
+				if !yield(status) {
+					return false
+				}
+			}
+			batch = batch[:0]
+			return true
+		})
+	}
+}
+
+func (s *shard) status(e *entry, limit *Limit) Status {
+	d := s.peek(e)
+	status := Status{Key: e.key(), Label: d.label, Ban: s.banLeft(e), Refusals: d.refusals}
+	if status.Ban == 0 {
+		status.Remaining = max(limit.size-s.used(e, limit), 0)
+	}
+	if own := s.limitOf(e); own.kind != limit.kind {
+		limit = own
+	}
+	if status.Remaining == 0 {
+		status.RetryAfter = max(s.until(e, limit, limit.size-1), status.Ban)
+	}
+	return status
+}
+
+// SetLabel attaches text to a known key, for [Status] to show. Labels count
+// against MaxBytes and are left out of snapshots.
+func (t *Table) SetLabel(key Key, label string) {
+	s, hash := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.find(key, hash); e != nil {
+		s.detailOf(e).label = strings.Clone(label)
+		s.account(e, s.limitOf(e))
+	}
+}
+
+// Ban refuses every claim of the key for the next d, in place of any earlier
+// ban. limit is what an unknown key is listed under.
+func (t *Table) Ban(key Key, limit *Limit, d time.Duration) {
+	s, hash := t.lock(key)
+	defer s.mu.Unlock()
+	e := s.findOrInsert(key, hash, limit)
+	s.detailOf(e).bannedUntil = later(s.latest, max(d, 0))
+	s.account(e, limit)
+}
+
+// Reset forgets a key's counts and ban. Units in flight stay until they are
+// handed back.
+func (t *Table) Reset(key Key) {
+	s, hash := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.find(key, hash); e != nil {
+		s.reset(e)
+	}
+}
+
+// ResetAll resets every key.
+func (t *Table) ResetAll() {
+	t.walk((*shard).reset, nil)
+	t.shrink()
+}
+
+func (s *shard) reset(e *entry) {
+	if s.limitOf(e).kind != KindInFlight {
+		s.clearUsage(e)
+	}
+	if s.judge(e, s.limitOf(e)).standing != pinned {
+		s.remove(e)
+	} else if e.detail != 0 {
+		d := s.detailOf(e)
+		d.bannedUntil, d.refusals = 0, 0
+	}
+}
+
+// Sweep forgets the keys that are as good as new, gives their memory back, and
+// returns how many went. current is the limit now in force: if its window is
+// longer than the one a key was charged under, the key stays for the longer.
+func (t *Table) Sweep(current *Limit) (swept int) {
+	t.walk(func(s *shard, e *entry) {
+		if s.judge(e, current).standing == asNew {
+			s.remove(e)
+			swept++
+		}
+	}, nil)
+	t.shrink()
+	return swept
+}
+
+func (t *Table) shrink() {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.mu.Lock()
+		s.shrink()
+		s.mu.Unlock()
+	}
+}
+
+// batchSize bounds the entries and marks that walk visits under one lock.
+const batchSize = 1024
+
+// walk calls visit for every entry, under its shard's lock, in batches. visit
+// may remove the entry. Between batches it calls pause, if there is one, with
+// no lock held, and stops if that returns false.
+func (t *Table) walk(visit func(*shard, *entry), pause func() bool) {
+	if t.keys.Load() == 0 {
+		return
+	}
+	for i := range t.shards {
+		s := &t.shards[i]
+		// From the end: a removal only ever moves an entry towards the start, so
+		// none is missed.
+		for next := int(^uint(0) >> 1); next > 0; {
+			s.lock(t.now())
+			next = min(next, len(s.entries))
+			work := 0
+			for ; next > 0 && work < batchSize; work++ {
+				next--
+				work += len(s.peek(&s.entries[next]).events.live())
+				visit(s, &s.entries[next])
+			}
+			s.mu.Unlock()
+			if pause != nil && !pause() {
+				return
+			}
+			if work >= batchSize {
+				runtime.Gosched() // lets in the requests that waited for the lock
+			}
+		}
+	}
+}
