@@ -77,8 +77,9 @@ type receipt struct {
 
 // Await blocks until a queued claim has had its turn, and returns at once for
 // any other. Check OK afterwards: a claim on an in-flight limit is refused once
-// MaxWait has passed. If ctx ends first, Await returns its error, and the
-// caller must call [Claim.Return].
+// MaxWait has passed, and those decided with it stay charged until returned. If
+// ctx ends first, Await returns its error, and the caller must call
+// [Claim.Return].
 func (c *Claim) Await(ctx context.Context) error {
 	w := c.waiter
 	if w == nil {
@@ -98,6 +99,9 @@ func (c *Claim) Await(ctx context.Context) error {
 
 // Return hands back what the claim took, and leaves the queue. It is how work
 // under an in-flight limit ends. On a claim that holds nothing it does nothing.
+//
+// A token bucket gets back only what refill has not replaced since, as judged
+// by what the key owed when the claim was charged.
 func (c *Claim) Return() {
 	if !c.Charged {
 		return

@@ -106,8 +106,8 @@ func costBefore(claims []Claim, i int) (cost int64) {
 // check sets OK, RetryAfter and Queued. A queued claim holds a place in
 // Table.waiting until settle.
 func (s *shard) check(c *Claim, promised int64) {
-	room := c.Limit.size - promised - max(c.Cost, 0)
-	if c.Cost > 0 && room < 0 {
+	size := c.Limit.size - promised
+	if c.Cost > max(size, 0) {
 		c.Decision = Decision{RetryAfter: Never}
 	}
 	e := s.find(c.Key, c.hash)
@@ -117,7 +117,7 @@ func (s *shard) check(c *Claim, promised int64) {
 	s.adopt(e, c.Limit)
 	s.dispatch(e)
 	if c.Cost > 0 && c.OK {
-		c.Decision = s.fits(e, c.Limit, room)
+		c.Decision = s.fits(e, c.Limit, size-c.Cost)
 	}
 	if ban := s.banLeft(e); ban > 0 {
 		c.Decision, c.Banned = Decision{RetryAfter: max(c.RetryAfter, ban)}, true

@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"strings"
 	"sync"
 	"time"
 )
@@ -27,7 +28,7 @@ func (l *EventLog) Record(key string, at time.Time) {
 			l.keys = map[string]*timeline{}
 		}
 		events = new(timeline)
-		l.keys[key] = events
+		l.keys[strings.Clone(key)] = events // or it would pin the text it was cut from
 	}
 	events.add(instant(at), 1)
 }

@@ -41,6 +41,11 @@ func (v victim) goesBefore(other victim) bool {
 	return v.entry.stamp < other.entry.stamp
 }
 
+// willDo reports whether a search can end with v as the best of its samples.
+func (v victim) willDo(samples int) bool {
+	return v.standing == asNew || v.standing == owing && samples >= fewSamples
+}
+
 func (s *shard) judge(e *entry, current *Limit) victim {
 	v, d := victim{shard: s, entry: e, owed: s.owed(e, current)}, s.peek(e)
 	switch {
@@ -58,21 +63,18 @@ func (s *shard) judge(e *entry, current *Limit) victim {
 	return v
 }
 
-// weakest samples the shard for the key to forget first, other than keep.
-func (s *shard) weakest(keep Key, current *Limit) (best victim, samples int) {
-	best.standing = pinned
-	n := len(s.entries)
-	for ; samples < min(n, manySamples) && best.standing != asNew; samples++ {
-		if samples >= fewSamples && best.standing == owing {
-			break
+// weakest looks at up to most keys for the one to forget first, other than keep.
+func (s *shard) weakest(most int, keep Key, current *Limit) (best victim, samples int) {
+	best = victim{shard: s, standing: pinned}
+	// The newest entry comes first. In a flood it is a flood key, so a throttled
+	// one is never the best choice. The others follow from a random place.
+	newest, offset := len(s.entries)-1, rand.IntN(1<<30)
+	for ; samples < min(len(s.entries), most) && !best.willDo(samples); samples++ {
+		e := &s.entries[newest]
+		if samples > 0 {
+			e = &s.entries[(offset+samples)%newest]
 		}
-		// The newest entry is always looked at. In a flood it is a flood key, so
-		// a throttled one is never the best choice.
-		position := n - 1 - samples
-		if samples > 0 && n > fewSamples {
-			position = rand.IntN(n)
-		}
-		if e := &s.entries[position]; e.key() != keep {
+		if e.key() != keep {
 			if v := s.judge(e, current); v.goesBefore(best) {
 				best = v
 			}
@@ -90,11 +92,10 @@ func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
 			s.mu.Unlock()
 		}
 	}
-	best, samples := home.weakest(keep, current)
-	best.shard = home
+	best, samples := home.weakest(manySamples, keep, current)
 	first := rand.IntN(len(t.shards))
 	for i := range t.shards {
-		if best.standing == asNew || best.standing == owing && samples >= fewSamples || samples >= 2*manySamples {
+		if best.willDo(samples) || samples >= 2*manySamples {
 			break
 		}
 		s := &t.shards[(first+i)&(len(t.shards)-1)]
@@ -102,7 +103,7 @@ func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
 			continue
 		}
 		s.latest = max(s.latest, home.latest)
-		v, n := s.weakest(keep, current)
+		v, n := s.weakest(max(manySamples/len(t.shards), 1), keep, current)
 		samples += n
 		if v.goesBefore(best) {
 			s, best = best.shard, v
@@ -135,22 +136,21 @@ func (t *Table) reserveKey(home *shard, key Key, current *Limit) {
 	}
 }
 
-// trim evicts keys other than keep while the table is over a bound. It reports
-// whether it stopped with more to do.
-func (t *Table) trim(home *shard, keep Key, current *Limit) (more bool) {
-	for range maxEvictions {
-		over := t.keys.Load() > t.maxKeys.Load() || t.bytes() > t.maxBytes.Load()
-		if !over || !t.evict(home, keep, current) {
-			return false
-		}
-	}
-	return true
+func (t *Table) overBounds() bool {
+	return t.keys.Load() > t.maxKeys.Load() || t.bytes() > t.maxBytes.Load()
 }
 
-// account weighs e after a change, and makes room if it grew. That may move e.
+// account weighs e after a change, and if it grew, evicts other keys to make
+// room. That may move e.
 func (s *shard) account(e *entry, current *Limit) {
-	if s.reweigh(e) {
-		s.table.trim(s, e.key(), current)
+	if !s.reweigh(e) {
+		return
+	}
+	keep := e.key()
+	for range maxEvictions {
+		if !s.table.overBounds() || !s.table.evict(s, keep, current) {
+			return
+		}
 	}
 }
 
@@ -158,10 +158,17 @@ func (s *shard) account(e *entry, current *Limit) {
 // hold. current is as for [Table.Sweep].
 func (t *Table) Resize(maxKeys int, maxBytes int64, current *Limit) {
 	t.setBounds(maxKeys, maxBytes)
-	for i, more := 0, true; more; i++ {
+	if !t.overBounds() {
+		return
+	}
+	// The shards take turns, or the first would lose its heaviest users too.
+	for i, failures := 0, 0; t.overBounds() && failures < len(t.shards); i++ {
 		s := &t.shards[i&(len(t.shards)-1)]
 		s.lock(t.now())
-		more = t.trim(s, Key{}, current)
+		if failures++; t.evict(s, Key{}, current) {
+			failures = 0
+		}
 		s.mu.Unlock()
 	}
+	t.shrink()
 }

@@ -27,7 +27,8 @@ const (
 )
 
 // NetworkKey returns the key of the network that holds addr and has a prefix
-// of the given length, which is clamped to the address's own.
+// of the given length, which is clamped to the address's own. An IPv4-mapped
+// address counts as IPv6: see [netip.Addr.Unmap].
 func NetworkKey(addr netip.Addr, bits int) Key {
 	if addr.Is4() {
 		bits = min(max(bits, 0), 32)

@@ -125,7 +125,7 @@ func (l *Limiter) Sweep() int {
 	if l == nil {
 		return 0
 	}
-	return l.table.Sweep(l.limit)
+	return l.table.Sweep(nil)
 }
 
 // StartSweeper sweeps in the background at the interval, or each minute if that

@@ -118,6 +118,7 @@ func (s *shard) reset(e *entry) {
 // Sweep forgets the keys that are as good as new, gives their memory back, and
 // returns how many went. current is the limit now in force: if its window is
 // longer than the one a key was charged under, the key stays for the longer.
+// It may be nil where limits do not change.
 func (t *Table) Sweep(current *Limit) (swept int) {
 	t.walk(func(s *shard, e *entry) {
 		if s.judge(e, current).standing == asNew {

@@ -10,6 +10,7 @@ import (
 type queue struct {
 	waiters []*waiter
 	cost    int64 // of all waiters
+	mixed   bool  // some waiter's deadline is before that of one ahead of it
 
 	stopTimer func() bool
 	timerAt   int64
@@ -25,14 +26,33 @@ type waiter struct {
 	outcome Outcome
 }
 
+func (q *queue) push(w *waiter) {
+	if n := len(q.waiters); n > 0 && w.deadline < q.waiters[n-1].deadline {
+		q.mixed = true
+	}
+	q.waiters = append(q.waiters, w)
+	q.cost += w.demand.Cost
+}
+
+// mostUrgent returns the place of the waiter whose deadline comes first.
+func (q *queue) mostUrgent() (place int) {
+	if q.mixed {
+		for i, w := range q.waiters {
+			if w.deadline < q.waiters[place].deadline {
+				place = i
+			}
+		}
+	}
+	return place
+}
+
 func (s *shard) enqueue(e *entry, demand Demand) *waiter {
 	d := s.detailOf(e)
 	if d.queue == nil {
 		d.queue = new(queue)
 	}
 	w := &waiter{demand: demand, deadline: later(s.latest, demand.MaxWait), done: make(chan struct{})}
-	d.queue.waiters = append(d.queue.waiters, w)
-	d.queue.cost += demand.Cost
+	d.queue.push(w)
 	s.dispatch(e)
 	return w
 }
@@ -49,27 +69,36 @@ func (s *shard) leave(e *entry, w *waiter) (charged bool) {
 	return !w.expired
 }
 
-func (s *shard) dequeue(q *queue, i int) {
-	q.cost -= q.waiters[i].demand.Cost
-	q.waiters = slices.Delete(q.waiters, i, i+1)
+func (s *shard) dequeue(q *queue, place int) {
+	w := q.waiters[place]
+	if place == 0 {
+		q.waiters[0], q.waiters = nil, q.waiters[1:] // without moving the rest
+	} else {
+		q.waiters = slices.Delete(q.waiters, place, place+1)
+	}
+	q.cost -= w.demand.Cost
 	s.table.waiting.Add(-1)
+	close(w.done)
 }
 
-// dispatch releases the waiters whose turn has come, and sets the timer for the
-// next.
+// dispatch releases the waiters whose turn or deadline has come, and sets the
+// timer for the next.
 func (s *shard) dispatch(e *entry) {
 	q := s.peek(e).queue
 	if q == nil {
 		return
 	}
 	for len(q.waiters) > 0 {
-		w := q.waiters[0]
-		if wait := s.serve(e, q, w); wait > 0 {
-			s.wakeAfter(e.key(), q, wait)
-			return
+		place := 0
+		if wait := s.serveFirst(e, q); wait > 0 {
+			place = q.mostUrgent()
+			if left := time.Duration(q.waiters[place].deadline - s.latest); left > 0 {
+				s.wakeAfter(e.key(), q, min(wait, left))
+				return
+			}
+			s.expire(e, q.waiters[place])
 		}
-		s.dequeue(q, 0)
-		close(w.done)
+		s.dequeue(q, place)
 	}
 	if q.stopTimer != nil {
 		q.stopTimer()
@@ -77,27 +106,30 @@ func (s *shard) dispatch(e *entry) {
 	s.detailOf(e).queue = nil
 }
 
-// serve ends the wait of the first waiter, or says when to look again.
-func (s *shard) serve(e *entry, q *queue, w *waiter) time.Duration {
-	limit := s.limitOf(e)
-	if w.demand.Limit.kind != limit.kind {
-		return 0
-	}
-	if limit.kind == KindTokenBucket {
-		// The debt includes every waiter. Those behind w are not its to wait for.
-		return s.until(e, limit, limit.size+q.cost-w.demand.Cost)
-	}
+// serveFirst gives the first waiter its turn, or says how far off that is.
+func (s *shard) serveFirst(e *entry, q *queue) time.Duration {
+	demand, limit := &q.waiters[0].demand, s.limitOf(e)
 	switch {
-	case s.used(e, limit)+w.demand.Cost <= limit.size:
-		s.charge(e, limit, w.demand.Cost)
-	case w.deadline > s.latest:
-		return time.Duration(w.deadline - s.latest)
-	default:
+	case demand.Limit.kind != limit.kind:
+		return 0
+	case limit.kind == KindTokenBucket:
+		// The debt includes every waiter. Those behind are not the first's to wait for.
+		return s.until(e, limit, limit.size+q.cost-demand.Cost)
+	case s.used(e, limit)+demand.Cost > limit.size:
+		return Never
+	}
+	s.charge(e, limit, demand.Cost)
+	return 0
+}
+
+// expire refuses a waiter that found no place in flight. One that waits for a
+// bucket is only ever late because the limit was lowered, and passes as promised.
+func (s *shard) expire(e *entry, w *waiter) {
+	if w.demand.Limit.kind == KindInFlight {
 		ban := s.banLeft(e)
 		w.expired, w.outcome = true, Outcome{Decision: Decision{RetryAfter: ban}, Banned: ban > 0}
 		s.refuse(e, &w.demand, &w.outcome)
 	}
-	return 0
 }
 
 func (s *shard) wakeAfter(key Key, q *queue, wait time.Duration) {

@@ -43,11 +43,10 @@ type entry struct {
 
 func (e *entry) key() Key { return Key{e.hi, e.lo, e.form} }
 
-// lock returns the time to work with, which never goes back.
-func (s *shard) lock(now int64) int64 {
+// lock also moves the shard's time up to now. It never goes back.
+func (s *shard) lock(now int64) {
 	s.mu.Lock()
 	s.latest = max(s.latest, now)
-	return s.latest
 }
 
 func (s *shard) mask() uint32 { return uint32(len(s.index) - 1) }

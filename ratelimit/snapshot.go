@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -23,13 +24,16 @@ const snapshotVersion = 1
 // maxAge keeps sums of restored times from overflowing. It is over 70 years.
 const maxAge = 1 << 61
 
+// usualRecordSize covers a key without marks, so a snapshot is seldom copied.
+const usualRecordSize = 36
+
 var errDamaged = errors.New("ratelimit: the snapshot is damaged")
 
 // AppendSnapshot appends the counts and bans of all keys to dst, in a versioned
 // format that every later release reads. Work in flight and labels are left
 // out. It holds no lock for long.
 func (t *Table) AppendSnapshot(dst []byte) []byte {
-	dst = append(dst, snapshotVersion)
+	dst = append(slices.Grow(dst, int(t.keys.Load())*usualRecordSize), snapshotVersion)
 	numbers := map[Limit]int{}
 	var batch []byte // dst grows outside the locks
 	t.walk(func(s *shard, e *entry) {

@@ -67,13 +67,8 @@ func (t *timeline) add(at, n int64) {
 	t.shift(i, n)
 }
 
-// remove takes back up to n events from the first mark at or after the
-// instant, which is where merging leaves them.
-func (t *timeline) remove(at, n int64) {
-	i := t.search(at)
-	if i == len(t.marks) {
-		return
-	}
+// remove takes up to n events from the mark at index i.
+func (t *timeline) remove(i int, n int64) {
 	t.shift(i, -min(n, t.marks[i].total-t.before(i)))
 	if t.marks[i].total == t.before(i) {
 		t.marks = slices.Delete(t.marks, i, i+1)

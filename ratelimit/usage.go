@@ -40,7 +40,7 @@ func (s *shard) used(e *entry, limit *Limit) int64 {
 // owed returns the most that e has taken under its own limit or the current one.
 func (s *shard) owed(e *entry, current *Limit) int64 {
 	own := s.limitOf(e)
-	if own.kind == KindSlidingWindow && current.kind == KindSlidingWindow && current.period > own.period {
+	if own.kind == KindSlidingWindow && current != nil && current.kind == own.kind && current.period > own.period {
 		return s.used(e, current)
 	}
 	return s.used(e, own)
@@ -73,7 +73,10 @@ func (s *shard) quota(e *entry, limit *Limit) (remaining int64, reset time.Durat
 // chargeIfPlain charges a token bucket that has the tokens and nothing else to
 // consider. It is the common case of charge, kept small for speed.
 func (s *shard) chargeIfPlain(e *entry, limit *Limit, cost int64) bool {
-	if e == nil || e.detail != 0 || s.limitOf(e) != limit || limit.kind != KindTokenBucket {
+	if e == nil || limit.kind != KindTokenBucket || !limit.equal(s.limitOf(e)) {
+		return false
+	}
+	if d := s.peek(e); d.queue != nil || d.bannedUntil > s.latest {
 		return false
 	}
 	debt := limit.repay(e.amount, s.latest-e.stamp).plus(limit.units(cost))
@@ -131,11 +134,11 @@ func (s *shard) refund(e *entry, limit *Limit, cost int64, r receipt) {
 		back := own.convert(limit.units(cost).minus(repaid), limit)
 		e.amount, e.stamp = s.bucket(e, own).debt.minus(back), s.latest
 	case KindSlidingWindow:
-		if s.limitOf(e).period <= s.latest-r.at {
+		if own.period <= s.latest-r.at {
 			return // expired, and the mark after it is another's
 		}
 		if s.peek(e).events.marks != nil {
-			s.detailOf(e).events.remove(r.at, cost)
+			s.detailOf(e).events.retract(r.at, cost, limit.period)
 		} else if e.stamp == r.at {
 			e.amount = e.amount.minus(uint128{lo: uint64(cost)})
 		}
@@ -160,9 +163,9 @@ func (s *shard) adopt(e *entry, limit *Limit) {
 		}
 		return
 	}
-	used := s.used(e, own)
-	s.clearUsage(e)
+	used := min(s.used(e, own), MaxSize)
 	s.setLimit(e, limit)
+	s.clearUsage(e)
 	if used > 0 && own.kind != KindInFlight && limit.kind != KindInFlight {
 		s.charge(e, limit, used)
 	}

@@ -20,14 +20,25 @@ func (t *timeline) untilAtMost(n, now, window int64) time.Duration {
 	return time.Duration(window - (now - t.lastBeyond(n)))
 }
 
+// slotWidth is how far merging can move an event.
+func slotWidth(window int64) int64 { return max(window/mergeSlots, 1) }
+
 // record adds n events at now. Past exactMarks it moves the previous mark up to
 // now if both lie in one slot. Moving events later can only delay their expiry.
 func (t *timeline) record(now, n, window int64) {
 	if live := t.live(); len(live) >= exactMarks {
-		slot := max(window/mergeSlots, 1)
-		if last := &live[len(live)-1]; last.at/slot == now/slot {
+		if last := &live[len(live)-1]; last.at >= now-now%slotWidth(window) {
 			last.at = now
 		}
 	}
 	t.add(now, n)
+}
+
+// retract takes back n events recorded at the instant, which merging may have
+// moved within its slot. If they are gone, the marks that follow are left alone.
+func (t *timeline) retract(at, n, window int64) {
+	width := slotWidth(window)
+	if i := t.search(at); i < len(t.marks) && t.marks[i].at/width == at/width {
+		t.remove(i, n)
+	}
 }
