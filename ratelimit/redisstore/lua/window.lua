@@ -1,0 +1,148 @@
+-- A sliding window is stored as marks in order of time. A mark holds an instant,
+-- and the running total of events up to it, so any span is counted by a search.
+-- Totals wrap around at EXACT: only differences are used.
+--
+-- Marks from record.first up to record.stop are live, and record.base is the
+-- total before them. They are read one at a time, and those from record.unsaved
+-- on are yet to be written.
+local Window = {}
+
+local COUNTERS, COUNTERS_SIZE, MARK_SIZE = '<ddI4I4', 24, 16
+local EXACT_MARKS = 10000 -- instants that a window keeps apart
+local MERGE_SLOTS = 1000 -- more that it may add: one for each slot of the window
+
+local function readMarks(record, from, stop)
+  if from >= stop then
+    return ''
+  end
+  return call('GETRANGE', record.key, record.offset + from * MARK_SIZE, record.offset + stop * MARK_SIZE - 1)
+end
+
+local function mark(record, i)
+  if not record.instants[i] then
+    record.instants[i], record.totals[i] = unpack('<dd', readMarks(record, i, i + 1))
+  end
+  return record.instants[i], record.totals[i]
+end
+
+local function totalBefore(record, i)
+  if i == record.first then
+    return record.base
+  end
+  local _, total = mark(record, i - 1)
+  return total
+end
+
+-- search returns the index of the first live mark that passes the test, as all
+-- after it must. It looks near the oldest first.
+local function search(record, test)
+  local low, high, step = record.first, record.stop, 1
+  while low < high do
+    local i = min(low + step - 1, (divide(low + high, 2)))
+    if test(mark(record, i)) then
+      high = i
+    else
+      low, step = i + 1, step * 2
+    end
+  end
+  return low
+end
+
+local function firstAfter(record, instant)
+  return search(record, function(at) return at > instant end)
+end
+
+local function putMark(record, i, at, total)
+  record.instants[i], record.totals[i] = at, total % EXACT
+  record.unsaved = min(record.unsaved, i)
+end
+
+function Window.clear(record)
+  record.base, record.total, record.first, record.stop = 0, 0, 0, 0
+  record.instants, record.totals, record.unsaved = {}, {}, 0
+end
+
+function Window.load(record, value, position)
+  record.base, record.total, record.first, record.stop = unpack(COUNTERS, value, position)
+  record.instants, record.totals, record.unsaved = {}, {}, record.stop
+  record.offset = position - 1 + COUNTERS_SIZE
+end
+
+function Window.used(record, limit)
+  return (record.total - totalBefore(record, firstAfter(record, record.now - limit.period))) % EXACT
+end
+
+-- Window.wait returns how long it takes until the window holds at most n events.
+function Window.wait(record, limit, n)
+  if Window.used(record, limit) <= n then
+    return 0
+  end
+  local last = search(record, function(_, total) return (record.total - total) % EXACT <= n end)
+  return mark(record, last) + limit.period - record.now
+end
+
+function Window.charge(record, limit, cost)
+  local now = record.now
+  local first = firstAfter(record, now - max(limit.period, record.limit.period))
+  record.base, record.first = totalBefore(record, first), first
+
+  -- Merging moves the newest mark up to now, which can only delay its expiry.
+  local live = record.stop - first
+  local slot = live >= EXACT_MARKS and max(divide(limit.period, MERGE_SLOTS), 1) or 1
+  if live == 0 or mark(record, record.stop - 1) < now - now % slot then
+    record.stop = record.stop + 1
+  end
+  record.total = (record.total + cost) % EXACT
+  putMark(record, record.stop - 1, now, record.total)
+  record.limit, record.stamp = limit, now
+end
+
+-- Window.refund takes events from the first mark at or after the charge, which
+-- is where merging leaves them.
+function Window.refund(record, _, cost, receipt)
+  local from = firstAfter(record, receipt.at - 1)
+  if from == record.stop or record.now - receipt.at >= record.limit.period then
+    return
+  end
+  local _, total = mark(record, from)
+  local held = (total - totalBefore(record, from)) % EXACT
+  local taken, gap = min(cost, held), cost >= held and 1 or 0
+
+  local saved, unsaved = readMarks(record, from, record.unsaved), record.unsaved
+  for i = from + gap, record.stop - 1 do
+    local at = record.instants[i]
+    total = record.totals[i]
+    if i < unsaved then
+      at, total = unpack('<dd', saved, (i - from) * MARK_SIZE + 1)
+    end
+    putMark(record, i - gap, at, total - taken)
+  end
+  record.total, record.stop = (record.total - taken) % EXACT, record.stop - gap
+  record.unsaved = min(record.unsaved, from)
+end
+
+function Window.lifetime(record)
+  return record.stop > record.first and record.limit.period or 0
+end
+
+-- Window.save writes what changed. Once most marks are dead it writes the value
+-- anew without them.
+function Window.save(record, head, expiry)
+  local first, stop = record.first, record.stop
+  local from, marks = max(record.unsaved, first), {}
+  for i = from, stop - 1 do
+    marks[i - from + 1] = pack('<dd', record.instants[i], record.totals[i])
+  end
+  marks = table.concat(marks)
+
+  if record.rewrite or first > stop - first then
+    local counters = pack(COUNTERS, record.base, record.total, 0, stop - first)
+    call('SET', record.key, head .. counters .. readMarks(record, first, from) .. marks, 'EXAT', expiry)
+    return
+  end
+  call('SETRANGE', record.key, 0, head .. pack(COUNTERS, record.base, record.total, first, stop))
+  if from < stop then
+    call('SETRANGE', record.key, record.offset + from * MARK_SIZE, marks)
+  end
+  call('EXPIREAT', record.key, expiry)
+end

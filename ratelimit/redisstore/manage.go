@@ -1,0 +1,208 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+const (
+	tallyInterval = time.Second
+	statusSize    = ruleSize + 4*8
+
+	// pageSize bounds the calls that bulk work puts ahead of decisions.
+	pageSize = 64
+)
+
+// Inspect is [ratelimit.Table.Inspect] on the server. limit is also called with
+// nil for a known key, and the last limit is equal to the one charged under, not
+// the same pointer. Refusals that other Stores repeated from memory are counted
+// within a second.
+func (s *Store) Inspect(ctx context.Context, zone string, key ratelimit.Key, limit func(last *ratelimit.Limit) *ratelimit.Limit) (status ratelimit.Status, known bool, err error) {
+	s.tally(ctx)
+	found, err := s.inspect(ctx, zone, []ratelimit.Key{key}, limit)
+	switch {
+	case err != nil:
+		return ratelimit.Status{}, false, err
+	case len(found) == 0:
+		return ratelimit.Status{Key: key, Remaining: limit(nil).Size()}, false, nil
+	}
+	return found[0], true, nil
+}
+
+// All yields the status of every key in a zone, with limit as for
+// [Store.Inspect], and ends after an error. It scans every key on every master.
+// Under traffic it may yield a key twice or miss a new one.
+func (s *Store) All(ctx context.Context, zone string, limit func(last *ratelimit.Limit) *ratelimit.Limit) iter.Seq2[ratelimit.Status, error] {
+	return func(yield func(ratelimit.Status, error) bool) {
+		s.tally(ctx)
+		for keys, err := range s.pages(ctx, zone) {
+			var found []ratelimit.Status
+			if err == nil {
+				found, err = s.inspect(ctx, zone, keys, limit)
+			}
+			if err != nil {
+				yield(ratelimit.Status{}, err)
+				return
+			}
+			for _, status := range found {
+				if !yield(status, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// inspect returns the status of the keys that are known. It asks under the limit
+// of a new key, and again for those that turn out to need another.
+func (s *Store) inspect(ctx context.Context, zone string, keys []ratelimit.Key, limit func(*ratelimit.Limit) *ratelimit.Limit) ([]ratelimit.Status, error) {
+	usual, err := ruleOf(limit(nil))
+	if err != nil {
+		return nil, err
+	}
+	rules := slices.Repeat([]rule{usual}, len(keys))
+	var found []ratelimit.Status
+	for again := false; len(keys) > 0; again = true {
+		calls := make([]*call, len(keys))
+		for i, key := range keys {
+			calls[i] = callOn(opInspect, s.keys.name(zone, key), operand{rule: rules[i]})
+		}
+		if err := s.run(ctx, calls...); err != nil {
+			return nil, err
+		}
+		asked := keys
+		keys, rules = nil, nil
+		for i, c := range calls {
+			if c.reply == "" {
+				continue
+			}
+			status, last, err := readStatus(asked[i], reader(c.reply))
+			if err != nil {
+				return nil, err
+			}
+			wanted, err := ruleOf(limit(last))
+			if err != nil {
+				return nil, err
+			}
+			if again || wanted == usual {
+				found = append(found, status)
+			} else {
+				keys, rules = append(keys, asked[i]), append(rules, wanted)
+			}
+		}
+	}
+	return found, nil
+}
+
+func readStatus(key ratelimit.Key, r reader) (status ratelimit.Status, last *ratelimit.Limit, err error) {
+	if len(r) < statusSize {
+		return status, nil, errReply
+	}
+	last, err = r.rule().limit()
+	status = ratelimit.Status{Key: key, Remaining: r.number(), RetryAfter: r.duration(), Ban: r.duration(), Refusals: r.number()}
+	status.Label = string(r)
+	return status, last, err
+}
+
+// pages yields the keys of a zone, a few at a time.
+func (s *Store) pages(ctx context.Context, zone string) iter.Seq2[[]ratelimit.Key, error] {
+	return func(yield func([]ratelimit.Key, error) bool) {
+		l, err := s.connected(ctx, time.Now().Add(s.timeout))
+		if err == nil {
+			err = l.scan(ctx, s.keys.pattern(zone), func(names []string) bool {
+				var keys []ratelimit.Key
+				for _, name := range names {
+					if key, ok := s.keys.key(name); ok {
+						keys = append(keys, key)
+					}
+				}
+				for page := range slices.Chunk(keys, pageSize) {
+					if !yield(page, nil) {
+						return false
+					}
+				}
+				return true
+			})
+		}
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// SetLabel attaches up to 255 bytes of text to a known key, for its status to
+// show. The server stores it as it is, so it must hold no secret.
+func (s *Store) SetLabel(ctx context.Context, zone string, key ratelimit.Key, label string) error {
+	if len(label) > maxText {
+		label = strings.ToValidUTF8(label[:maxText], "")
+	}
+	return s.run(ctx, callOn(opLabel, s.keys.name(zone, key), operand{rule: anyRule, text: label}))
+}
+
+// Ban refuses every claim of the key for the next d, in place of any earlier
+// ban. limit is what an unknown key is listed under.
+func (s *Store) Ban(ctx context.Context, zone string, key ratelimit.Key, limit *ratelimit.Limit, d time.Duration) error {
+	r, err := ruleOf(limit)
+	if err != nil {
+		return err
+	}
+	defer s.recent.outdate(bucket{zone, key})
+	return s.run(ctx, callOn(opBan, s.keys.name(zone, key), operand{rule: r, span: d}))
+}
+
+// Reset forgets a key's counts and ban.
+func (s *Store) Reset(ctx context.Context, zone string, key ratelimit.Key) error {
+	defer s.recent.forget(bucket{zone, key})
+	return s.reset(ctx, zone, []ratelimit.Key{key})
+}
+
+// ResetAll resets every key of a zone. It scans every key on every master.
+func (s *Store) ResetAll(ctx context.Context, zone string) error {
+	defer s.recent.forgetZones(func(z string) bool { return z == zone })
+	var skipped error
+	for keys, err := range s.pages(ctx, zone) {
+		if err == nil {
+			err = s.reset(ctx, zone, keys)
+		}
+		if errors.Is(err, errFormat) {
+			skipped = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return skipped
+}
+
+func (s *Store) reset(ctx context.Context, zone string, keys []ratelimit.Key) error {
+	calls := make([]*call, len(keys))
+	for i, key := range keys {
+		calls[i] = callOn(opReset, s.keys.name(zone, key), operand{rule: anyRule})
+	}
+	return s.run(ctx, calls...)
+}
+
+func (s *Store) tallyRegularly() {
+	for s.sleep(tallyInterval) {
+		s.tally(s.ctx)
+	}
+}
+
+// tally tells the server of the refusals that were repeated from memory. They
+// are statistics: those that it does not take are dropped.
+func (s *Store) tally(ctx context.Context) {
+	var calls []*call
+	s.recent.collect(func(b bucket, r rule, refusals int64) {
+		calls = append(calls, callOn(opTally, s.keys.name(b.zone, b.key), operand{rule: r, cost: refusals}))
+	})
+	for page := range slices.Chunk(calls, pageSize) {
+		if err := s.run(ctx, page...); err != nil && !errors.Is(err, errFormat) {
+			return
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package redisstore
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+const (
+	// An outcome is repeated for at most maxAge. From refreshAge on one caller
+	// asks the server again, so that a flood never arrives there all at once.
+	maxAge     = 900 * time.Millisecond
+	refreshAge = 500 * time.Millisecond
+
+	memoryShards  = 64
+	memosPerShard = 256
+	evictionTries = 8
+)
+
+// A memory holds the outcomes of recent decisions that charged nothing, so that
+// a flood of refused requests does not reach the server.
+type memory struct {
+	seed   maphash.Seed
+	shards [memoryShards]memoryShard
+}
+
+type memoryShard struct {
+	mu    sync.Mutex
+	memos map[bucket]*memo
+
+	// outdated is when a bucket here last changed other than by a decision. The
+	// answer to a call from before then is not remembered.
+	outdated time.Time
+}
+
+type bucket struct {
+	zone string
+	key  ratelimit.Key
+}
+
+func (c *Claim) bucket() bucket { return bucket{c.Zone, c.Key} }
+
+// A memo is the last outcome of a bucket. It answers only the same question.
+type memo struct {
+	question operand
+	binding  bool // it came from Decide, so any ban has begun
+	outcome  ratelimit.Outcome
+
+	received, refresh, expires time.Time
+
+	refusals int64 // repeated from here, and not yet counted on the server
+}
+
+func newMemory() *memory { return &memory{seed: maphash.MakeSeed()} }
+
+// lock returns the bucket's shard, locked.
+func (m *memory) lock(b bucket) *memoryShard {
+	s := &m.shards[maphash.Comparable(m.seed, b)%memoryShards]
+	s.mu.Lock()
+	return s
+}
+
+// recall sets every outcome from memory, if each is there and none would have
+// to be charged.
+func (m *memory) recall(op operation, claims []Claim, now time.Time) bool {
+	anyOK := false
+	for i := range claims {
+		if !m.recallOne(op, &claims[i], now) {
+			return false
+		}
+		anyOK = anyOK || claims[i].OK
+	}
+	if op == opCheck {
+		return true
+	}
+	if anyOK && passes(claims) {
+		return false
+	}
+	for i := range claims {
+		if c := &claims[i]; !c.OK {
+			s := m.lock(c.bucket())
+			if known := s.memos[c.bucket()]; known != nil {
+				known.refusals++
+			}
+			s.mu.Unlock()
+		}
+	}
+	return true
+}
+
+func (m *memory) recallOne(op operation, c *Claim, now time.Time) bool {
+	s := m.lock(c.bucket())
+	defer s.mu.Unlock()
+	known := s.memos[c.bucket()]
+	if known == nil || !now.Before(known.expires) || known.question != c.operand() || op == opDecide && !known.binding {
+		return false
+	}
+	if now.After(known.refresh) {
+		known.refresh = known.expires
+		return false
+	}
+	age := max(now.Sub(known.received), 0)
+	c.Outcome = known.outcome
+	c.RetryAfter, c.Reset = shorten(c.RetryAfter, age), shorten(c.Reset, age)
+	return true
+}
+
+func shorten(wait, by time.Duration) time.Duration {
+	if wait == ratelimit.Never {
+		return wait
+	}
+	return max(wait-by, 0)
+}
+
+// remember keeps the outcomes of a call that was sent at the given time.
+func (m *memory) remember(op operation, claims []Claim, sent time.Time) {
+	useful := op == opCheck || !passes(claims)
+	for i := range claims {
+		c := &claims[i]
+		s := m.lock(c.bucket())
+		if (useful || !c.OK) && sent.After(s.outdated) && !sharesBucket(claims, i) {
+			s.put(op, c, sent)
+		} else if known := s.memos[c.bucket()]; known != nil && (known.outcome.OK || known.question != c.operand()) {
+			known.expires = time.Time{} // a charge cannot end a refusal, but may begin one
+		}
+		s.mu.Unlock()
+	}
+}
+
+// sharesBucket reports whether the outcome of claims[i] depends on another's.
+func sharesBucket(claims []Claim, i int) bool {
+	for j := range claims {
+		if j != i && claims[j].bucket() == claims[i].bucket() {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *memoryShard) put(op operation, c *Claim, sent time.Time) {
+	known := s.memos[c.bucket()]
+	if known == nil {
+		if !s.makeRoom() {
+			return
+		}
+		known = new(memo)
+		s.memos[c.bucket()] = known
+	}
+	known.question, known.binding, known.outcome = c.operand(), op == opDecide, c.Outcome
+	known.outcome.NewBan, known.outcome.Unlabeled = false, false
+
+	// The server spoke between sent and received. Counting from the first never
+	// refuses for too long, and from the second never promises too early.
+	life := maxAge
+	if c.Banned {
+		life = min(life, c.banLeft)
+	} else if !c.OK && c.RetryAfter != ratelimit.Never {
+		life = min(life, c.RetryAfter-known.question.maxWait)
+	}
+	known.received, known.refresh, known.expires = time.Now(), sent.Add(refreshAge), sent.Add(life)
+}
+
+// makeRoom reports whether a memo can be added. It loses no count to do so.
+func (s *memoryShard) makeRoom() bool {
+	if s.memos == nil {
+		s.memos = map[bucket]*memo{}
+	}
+	tries := 0
+	for b, known := range s.memos {
+		if tries++; len(s.memos) < memosPerShard || tries > evictionTries {
+			break
+		}
+		if known.refusals == 0 {
+			delete(s.memos, b)
+		}
+	}
+	return len(s.memos) < memosPerShard
+}
+
+// outdate ends the memo of a bucket, but keeps its count.
+func (m *memory) outdate(b bucket) {
+	s := m.lock(b)
+	defer s.mu.Unlock()
+	s.outdated = time.Now()
+	if known := s.memos[b]; known != nil {
+		known.expires = time.Time{}
+	}
+}
+
+func (m *memory) forget(b bucket) {
+	s := m.lock(b)
+	defer s.mu.Unlock()
+	s.outdated = time.Now()
+	delete(s.memos, b)
+}
+
+func (m *memory) forgetZones(match func(zone string) bool) {
+	m.walk(func(s *memoryShard) {
+		s.outdated = time.Now()
+		for b := range s.memos {
+			if match(b.zone) {
+				delete(s.memos, b)
+			}
+		}
+	})
+}
+
+// collect takes the counts that the server has yet to hear of, and drops the
+// memos that have expired.
+func (m *memory) collect(take func(b bucket, r rule, refusals int64)) {
+	now := time.Now()
+	m.walk(func(s *memoryShard) {
+		for b, known := range s.memos {
+			if known.refusals > 0 {
+				take(b, known.question.rule, known.refusals)
+				known.refusals = 0
+			}
+			if now.After(known.expires) {
+				delete(s.memos, b)
+			}
+		}
+		if len(s.memos) == 0 {
+			s.memos = nil
+		}
+	})
+}
+
+func (m *memory) walk(visit func(*memoryShard)) {
+	for i := range m.shards {
+		s := &m.shards[i]
+		s.mu.Lock()
+		visit(s)
+		s.mu.Unlock()
+	}
+}

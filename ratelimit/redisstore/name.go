@@ -1,0 +1,55 @@
+package redisstore
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"strings"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// A key's name in Redis is <prefix>1:{<tag>}:<key>:<zone>, where 1 is the format.
+// Cluster hashes only what is in the first braces, and all that precedes the
+// zone has a fixed length, so a zone's name can hold any bytes.
+const (
+	beforeTag = "1:{"
+	afterTag  = "}:"
+	tagLength = 8
+	keyLength = 24
+)
+
+// A keyspace is the prefix of every name.
+type keyspace string
+
+func (k keyspace) name(zone string, key ratelimit.Key) string {
+	raw := key.Bytes()
+	digest := sha256.Sum256(raw[:])
+	name := append(append(make([]byte, 0, 128), k...), beforeTag...)
+	name = append(hex.AppendEncode(name, digest[:tagLength/2]), afterTag...)
+	name = append(base64.RawURLEncoding.AppendEncode(name, raw[:]), ':')
+	return string(append(name, zone...))
+}
+
+// key is the inverse of name, for a name that matches a pattern.
+func (k keyspace) key(name string) (key ratelimit.Key, ok bool) {
+	start := len(k) + len(beforeTag) + tagLength + len(afterTag)
+	raw, err := base64.RawURLEncoding.DecodeString(name[start : start+keyLength])
+	if err == nil {
+		key, err = ratelimit.KeyFromBytes(raw)
+	}
+	return key, err == nil
+}
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+
+// pattern matches the names of a zone, and no others.
+func (k keyspace) pattern(zone string) string {
+	return globEscaper.Replace(string(k)) + beforeTag + strings.Repeat("?", tagLength) + afterTag +
+		strings.Repeat("?", keyLength) + ":" + globEscaper.Replace(zone)
+}
+
+// probeName is the name of a key that belongs to no zone.
+func (k keyspace) probeName(tag string) string {
+	return string(k) + beforeTag + tag + afterTag + "probe"
+}

@@ -1,0 +1,81 @@
+package redisstore
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+const ruleSize = 1 + 3*8
+
+var errKind = errors.New("redisstore: the limit must be a token bucket or a sliding window")
+
+// A rule is a limit in the script's terms: a bucket refills count tokens per
+// period, a window is one period long, and periods are in microseconds.
+type rule struct {
+	kind                ratelimit.Kind
+	size, count, period int64
+}
+
+// anyRule serves the operations that judge nothing.
+var anyRule = rule{ratelimit.KindTokenBucket, 1, 1, 1}
+
+func ruleOf(limit *ratelimit.Limit) (rule, error) {
+	if limit == nil {
+		return rule{}, errKind
+	}
+	r := rule{kind: limit.Kind(), size: limit.Size()}
+	switch r.kind {
+	case ratelimit.KindTokenBucket:
+		r.count, r.period = perMicrosecond(limit.Rate())
+	case ratelimit.KindSlidingWindow:
+		r.period = microseconds(limit.Window())
+	default:
+		return rule{}, errKind
+	}
+	if r.period >= maxExact {
+		return rule{}, fmt.Errorf("redisstore: a period must be under %v", maxExact*time.Microsecond)
+	}
+	return r, nil
+}
+
+// perMicrosecond restates a rate with numbers that the script can hold. That is
+// exact for every rate that can be written with a period of whole microseconds.
+// Any other that does not fit is rounded down, by less than one part in 10^12
+// unless it refills the largest bucket within a microsecond.
+func perMicrosecond(count int64, period time.Duration) (tokens, micros int64) {
+	tokens, micros = count*int64(time.Microsecond), int64(period)
+	fits := func() bool { return tokens <= ratelimit.MaxSize && micros < maxExact }
+	if fits() {
+		return tokens, micros // unreduced, so that a debt has the same parts as in memory
+	}
+	rate := big.NewRat(tokens, micros)
+	if tokens, micros = rate.Num().Int64(), rate.Denom().Int64(); fits() {
+		return tokens, micros
+	}
+	if tokens < micros {
+		return count, microseconds(period)
+	}
+	micros = max(ratelimit.MaxSize/(tokens/micros+1), 1)
+	scaled := new(big.Int).Mul(rate.Num(), big.NewInt(micros))
+	return min(scaled.Quo(scaled, rate.Denom()).Int64(), ratelimit.MaxSize), micros
+}
+
+func (r rule) appendTo(b []byte) []byte {
+	return appendNumbers(append(b, byte(r.kind)), r.size, r.count, r.period)
+}
+
+func (r *reader) rule() rule {
+	return rule{ratelimit.Kind(r.byte()), r.number(), r.number(), r.number()}
+}
+
+func (r rule) limit() (*ratelimit.Limit, error) {
+	period := time.Duration(r.period) * time.Microsecond
+	if r.kind == ratelimit.KindTokenBucket {
+		return ratelimit.TokenBucket(r.count, period, r.size)
+	}
+	return ratelimit.SlidingWindow(r.size, period)
+}

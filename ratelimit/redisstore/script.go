@@ -1,0 +1,147 @@
+package redisstore
+
+import (
+	_ "embed" // the script
+	"encoding/binary"
+	"math"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// The parts of the one script, each of which uses those before it.
+var (
+	//go:embed lua/number.lua
+	numberLua string
+	//go:embed lua/bucket.lua
+	bucketLua string
+	//go:embed lua/window.lua
+	windowLua string
+	//go:embed lua/record.lua
+	recordLua string
+	//go:embed lua/decide.lua
+	decideLua string
+	//go:embed lua/main.lua
+	mainLua string
+)
+
+func scriptSource() string {
+	return numberLua + bucketLua + windowLua + recordLua + decideLua + mainLua
+}
+
+// An operation is what a call asks of the script, as numbered in main.lua.
+type operation byte
+
+const (
+	opDecide operation = iota + 1
+	opCheck
+	opRefund
+	opTally
+	opLabel
+	opBan
+	opReset
+	opInspect
+)
+
+// The flags of a claim, and of its outcome, as in decide.lua.
+const (
+	flagMonitor = 1 << iota
+	flagQuota
+)
+
+const (
+	flagOK = 1 << iota
+	flagCharged
+	flagBanned
+	flagNewBan
+	flagUnlabeled
+)
+
+const (
+	// maxExact is the largest number that the script takes. As a wait, it is
+	// [ratelimit.Never].
+	maxExact = 1 << 52
+
+	maxText     = math.MaxUint8
+	claimSize   = ruleSize + 1 + 3*8 + 1
+	outcomeSize = 1 + 7*8
+)
+
+// An operand is a claim as the script takes it.
+type operand struct {
+	rule    rule
+	flags   byte
+	cost    int64
+	maxWait time.Duration
+	span    time.Duration // of a ban
+	text    string        // a label or a receipt, of at most maxText bytes
+}
+
+// A call is one atomic step of the script. On Cluster its keys share a tag.
+type call struct {
+	keys    []string
+	request []byte
+
+	deadline time.Time
+	done     chan struct{}
+
+	// Set before done is closed.
+	reply string
+	err   error
+}
+
+func newCall(op operation) *call {
+	return &call{request: append(make([]byte, 0, 5+claimSize), byte(op), 0, 0, 0, 0)}
+}
+
+func callOn(op operation, key string, o operand) *call {
+	c := newCall(op)
+	c.add(key, o)
+	return c
+}
+
+func (c *call) add(key string, o operand) {
+	c.keys = append(c.keys, key)
+	binary.LittleEndian.PutUint32(c.request[1:], uint32(len(c.keys)))
+	c.request = append(o.rule.appendTo(c.request), o.flags)
+	c.request = appendNumbers(c.request, o.cost, int64(o.maxWait/time.Microsecond), microseconds(o.span))
+	c.request = append(append(c.request, byte(len(o.text))), o.text...)
+}
+
+// appendNumbers encodes doubles, which are what Lua has.
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+// microseconds rounds up, within the range of the script.
+func microseconds(d time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return min(int64((d-1)/time.Microsecond)+1, maxExact)
+}
+
+// A reader consumes a reply whose length has been checked.
+type reader string
+
+func (r *reader) byte() byte {
+	b := (*r)[0]
+	*r = (*r)[1:]
+	return b
+}
+
+func (r *reader) number() int64 {
+	bits := binary.LittleEndian.Uint64([]byte((*r)[:8]))
+	*r = (*r)[8:]
+	return int64(math.Float64frombits(bits))
+}
+
+func (r *reader) duration() time.Duration {
+	if n := r.number(); n < maxExact {
+		return time.Duration(n) * time.Microsecond
+	}
+	return ratelimit.Never
+}
