@@ -94,11 +94,11 @@ function Bucket.refund(record, limit, cost, receipt)
   record.stamp = record.now
 end
 
--- Bucket.lifetime returns how long after its stamp the bucket is full. Expiry
+-- Bucket.lifetime returns about how long after its stamp the bucket is full. Expiry
 -- has a second to spare, which covers the rounding.
 function Bucket.lifetime(record)
   local parts = record.owed * record.limit.period + record.part
-  return parts > 0 and min(parts / record.limit.count, NEVER) or 0
+  return parts > 0 and min(parts / record.limit.count + 1, NEVER) or 0
 end
 
 function Bucket.save(record, head, expiry)

@@ -3,6 +3,7 @@
 local MONITOR, QUOTA = 1, 2 -- the flags of a claim
 local OK, CHARGED, BANNED, NEW_BAN, UNLABELED = 1, 2, 4, 8, 16 -- and of its outcome
 local OUTCOME = '<Bddddddd' -- flags, wait, remaining, reset, ban left, and the receipt: at, owed, part
+local MAX_SIZE = 999999999999999
 local REFUSALS_KEPT = 60 * SECOND
 
 local function banLeft(record)
@@ -17,7 +18,7 @@ end
 
 -- adopt turns a bucket into a window, or the reverse, and keeps what it used.
 local function adopt(record, limit)
-  local used = record.limit.kind.used(record, record.limit)
+  local used = min(record.limit.kind.used(record, record.limit), MAX_SIZE)
   record.limit, record.rewrite = limit, true
   limit.kind.clear(record)
   if used > 0 then

@@ -57,6 +57,11 @@ local function putMark(record, i, at, total)
   record.unsaved = min(record.unsaved, i)
 end
 
+-- slotStart returns the earliest instant that merging can move up to the given one.
+local function slotStart(limit, instant)
+  return instant - instant % max(divide(limit.period, MERGE_SLOTS), 1)
+end
+
 function Window.clear(record)
   record.base, record.total, record.first, record.stop = 0, 0, 0, 0
   record.instants, record.totals, record.unsaved = {}, {}, 0
@@ -88,8 +93,7 @@ function Window.charge(record, limit, cost)
 
   -- Merging moves the newest mark up to now, which can only delay its expiry.
   local live = record.stop - first
-  local slot = live >= EXACT_MARKS and max(divide(limit.period, MERGE_SLOTS), 1) or 1
-  if live == 0 or mark(record, record.stop - 1) < now - now % slot then
+  if live == 0 or mark(record, record.stop - 1) < (live < EXACT_MARKS and now or slotStart(limit, now)) then
     record.stop = record.stop + 1
   end
   record.total = (record.total + cost) % EXACT
@@ -97,14 +101,17 @@ function Window.charge(record, limit, cost)
   record.limit, record.stamp = limit, now
 end
 
--- Window.refund takes events from the first mark at or after the charge, which
--- is where merging leaves them.
-function Window.refund(record, _, cost, receipt)
+-- Window.refund takes events from the mark of the charge, which merging may have
+-- moved within its slot. If that is gone, the marks that follow are left alone.
+function Window.refund(record, limit, cost, receipt)
   local from = firstAfter(record, receipt.at - 1)
   if from == record.stop or record.now - receipt.at >= record.limit.period then
     return
   end
-  local _, total = mark(record, from)
+  local instant, total = mark(record, from)
+  if slotStart(limit, instant) > receipt.at then
+    return
+  end
   local held = (total - totalBefore(record, from)) % EXACT
   local taken, gap = min(cost, held), cost >= held and 1 or 0
 

@@ -1,0 +1,148 @@
+package redisstore
+
+import (
+	"fmt"
+	"math/big"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/redistest"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// anySize is spread over every order of magnitude up to most.
+func anySize(r *rand.Rand, most int64) int64 {
+	return 1 + r.Int64N(max(most>>r.IntN(big.NewInt(most).BitLen()), 1))
+}
+
+func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
+
+// twins puts the same questions to memory and to Redis.
+type twins struct {
+	t     *testing.T
+	r     *rand.Rand
+	sides [2]backend
+	held  []func()
+}
+
+func (w *twins) advance(d time.Duration) {
+	for _, side := range w.sides {
+		side.advance(d.Truncate(time.Microsecond))
+	}
+}
+
+func (w *twins) decide(claims ...Claim) {
+	w.t.Helper()
+	want, returnWanted := w.sides[0].decide(claims...)
+	got, returnGot := w.sides[1].decide(claims...)
+	for i := range claims {
+		equal(w.t, fmt.Sprintf("%+v of %+v", claims[i].Demand, *claims[i].Limit), got[i].Outcome, inMicroseconds(want[i].Outcome))
+		if got[i].Charged && claims[i].MaxWait == 0 {
+			w.held = append(w.held, func() { returnWanted(i); returnGot(i) })
+		}
+	}
+}
+
+func (w *twins) returnRecent() {
+	if n := len(w.held); n > 0 {
+		w.held[n-1-w.r.IntN(min(n, 6))]()
+	}
+}
+
+func (w *twins) inspect(zone string, key ratelimit.Key, limit *ratelimit.Limit) {
+	w.t.Helper()
+	want, _ := w.sides[0].inspect(zone, key, always(limit))
+	got, _ := w.sides[1].inspect(zone, key, always(limit))
+	want.RetryAfter, want.Refusals = roundUp(want.RetryAfter), got.Refusals // each forgets refusals in its own time
+	equal(w.t, fmt.Sprintf("the status under %+v", *limit), got, want)
+}
+
+func forSeeds(t *testing.T, seeds uint64, test func(*twins)) {
+	server := redistest.Start(t, redistest.Options{})
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			test(&twins{t: t, r: rand.New(rand.NewPCG(seed, 0)), sides: [2]backend{newInMemory(), newInRedis(t, server.URL())}})
+			server.Do("SCRIPT", "FLUSH")
+		})
+	}
+}
+
+func TestAnyLimitAgreesWithMemory(t *testing.T) {
+	forSeeds(t, 60, func(w *twins) {
+		period := time.Duration(anySize(w.r, year.Microseconds())) * time.Microsecond
+		size := anySize(w.r, ratelimit.MaxSize)
+		limit := pick(w.r, window(size, period), tokenBucket(size, period, size),
+			tokenBucket(anySize(w.r, ratelimit.MaxSize), period, size))
+		for range 25 {
+			c := claim("z", alice, limit, pick(w.r, anySize(w.r, size), 1+w.r.Int64N(size)))
+			c.Quota = true
+			w.decide(c)
+			if w.r.IntN(2) == 0 {
+				w.advance(time.Duration(w.r.Int64N(int64(min(limit.Window(), year)))) / 2)
+			}
+			if w.r.IntN(5) == 0 {
+				w.returnRecent()
+			}
+			w.inspect("z", alice, limit)
+		}
+	})
+}
+
+func TestAnyHistoryAgreesWithMemory(t *testing.T) {
+	buckets := []*ratelimit.Limit{
+		tokenBucket(7, 10*time.Second, 5), tokenBucket(3, time.Second, 8), tokenBucket(11, 7*time.Second, 2),
+	}
+	windows := []*ratelimit.Limit{window(12, 3*time.Second), window(40, 3*time.Second)}
+	zones := map[string][]*ratelimit.Limit{"buckets": buckets, "windows": windows, "both": {buckets[0], windows[0]}}
+	forSeeds(t, 8, func(w *twins) {
+		anyClaim := func() Claim {
+			zone := pick(w.r, "buckets", "windows", "both")
+			c := claim(zone, pick(w.r, alice, alice, bob), pick(w.r, zones[zone]...), pick[int64](w.r, 0, 1, 1, 1, 2, 3, 9))
+			c.Quota, c.Monitor = w.r.IntN(2) == 0, w.r.IntN(6) == 0
+			c.Ban, c.MaxWait = pick(w.r, 0, 0, 0, 0, 0, time.Second/2), pick(w.r, 0, 0, 0, 2*time.Second)
+			return c
+		}
+		for range 500 {
+			switch a, b := anyClaim(), anyClaim(); w.r.IntN(10) {
+			case 0, 1:
+				w.advance(time.Duration(w.r.Int64N(int64(time.Second))))
+			case 2:
+				w.returnRecent()
+			case 3:
+				w.inspect(a.Zone, a.Key, a.Limit)
+			case 4, 5:
+				if a.bucket() == b.bucket() {
+					b.Limit, a.Ban = a.Limit, 0 // a ban that begins between the two is seen only by Redis
+				}
+				w.decide(a, b)
+			default:
+				w.decide(a)
+			}
+		}
+	})
+}
+
+func TestRatesAreExactOrRoundedDown(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 0))
+	for range 20_000 {
+		count, period := anySize(r, ratelimit.MaxSize), time.Duration(anySize(r, int64(100*year)))
+		whole := r.IntN(2) == 0
+		if whole {
+			period = roundUp(period)
+		}
+		got := must(ruleOf(tokenBucket(count, period, 1)))
+		must(got.limit())
+		want := big.NewRat(count*1000, int64(period))
+		share := new(big.Rat).Quo(big.NewRat(got.count, got.period), want)
+		least := big.NewRat(1e12-1, 1e12)
+		if whole {
+			least.SetInt64(1)
+		} else if want.Cmp(big.NewRat(ratelimit.MaxSize, 1)) > 0 {
+			least.SetInt64(0)
+		}
+		if share.Cmp(big.NewRat(1, 1)) > 0 || share.Cmp(least) < 0 {
+			t.Fatalf("%d per %v became %d per %dµs", count, period, got.count, got.period)
+		}
+	}
+}
