@@ -13,8 +13,12 @@ type Clock interface {
 }
 
 // systemEpoch is the zero of every timebase on the system clock, so that one
-// reading serves a decision over several tables.
-var systemEpoch = time.Now()
+// reading serves a decision over several tables. It is the start of 1970 with a
+// monotonic reading, which also lies before the clock of a synctest bubble.
+var systemEpoch = func() time.Time {
+	now := time.Now()
+	return now.Add(-time.Duration(now.UnixNano()))
+}()
 
 // A timebase reads a Clock as nanoseconds since an epoch.
 type timebase struct {

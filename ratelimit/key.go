@@ -14,7 +14,8 @@ type Key struct {
 	form   keyForm
 }
 
-// A keyForm says what a key's 128 bits are. Its low byte is a prefix length.
+// A keyForm says what a key's 128 bits are. Its low byte is a length: of a
+// network's prefix, or of a [Limiter]'s short text plus one.
 type keyForm uint16
 
 const (

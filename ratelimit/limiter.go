@@ -1,8 +1,10 @@
 package ratelimit
 
 import (
+	"encoding/binary"
 	"errors"
 	"hash/maphash"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -10,11 +12,13 @@ import (
 var errNoLimit = errors.New("ratelimit: the limit is nil, or did not come from TokenBucket, SlidingWindow or InFlight")
 
 // A Limiter applies one limit to any number of keys. A key is any string of any
-// length; only a 128-bit hash of it is kept. A nil Limiter admits everything.
+// length; it is kept in 128 bits, hashed if need be. A nil Limiter admits
+// everything.
 type Limiter struct {
 	table *Table
 	limit *Limit
 	seeds [2]maphash.Seed
+	salt  uint128
 }
 
 // New returns a limiter with a table of its own.
@@ -30,7 +34,12 @@ func newLimiter(table *Table, limit *Limit) (*Limiter, error) {
 	if limit == nil || limit.kind == 0 {
 		return nil, errNoLimit
 	}
-	return &Limiter{table, limit, [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}, nil
+	return &Limiter{
+		table: table,
+		limit: limit,
+		seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		salt:  uint128{rand.Uint64(), rand.Uint64()},
+	}, nil
 }
 
 // Rule returns a limiter for another limit. It has its own bucket for each key,
@@ -42,8 +51,21 @@ func (l *Limiter) Rule(limit *Limit) (*Limiter, error) {
 	return newLimiter(l.table, limit)
 }
 
+// key packs a short text into a Key as it is, and hashes a longer one. The salt
+// and the seeds keep the rules of one table apart.
 func (l *Limiter) key(text string) Key {
-	return Key{hi: maphash.String(l.seeds[0], text), lo: maphash.String(l.seeds[1], text)}
+	var hi, lo uint64
+	switch n := len(text); {
+	case n > 16:
+		return Key{hi: maphash.String(l.seeds[0], text), lo: maphash.String(l.seeds[1], text)}
+	case n >= 8:
+		hi, lo = binary.LittleEndian.Uint64([]byte(text)), binary.LittleEndian.Uint64([]byte(text[n-8:]))
+	default:
+		for i := range n {
+			lo = lo<<8 | uint64(text[i])
+		}
+	}
+	return Key{hi ^ l.salt.hi, lo ^ l.salt.lo, keyForm(len(text) + 1)}
 }
 
 // Allow takes one unit for the key, if it has one.

@@ -23,13 +23,18 @@ type mark struct {
 
 func (t *timeline) live() []mark { return t.marks[t.start:] }
 
-// search returns the index of the first mark at or after the instant.
+// search returns the index of the first mark at or after the instant. It is
+// quickest near the start, where marks expire.
 func (t *timeline) search(at int64) int {
 	live := t.live()
 	if len(live) == 0 || live[0].at >= at {
 		return t.start
 	}
-	return t.start + sort.Search(len(live), func(i int) bool { return live[i].at >= at })
+	end := 1
+	for end < len(live) && live[end].at < at {
+		end *= 2
+	}
+	return t.start + sort.Search(min(end, len(live)), func(i int) bool { return live[i].at >= at })
 }
 
 // before returns the running total before the mark at index i.
@@ -61,7 +66,9 @@ func (t *timeline) add(at, n int64) {
 	for i > t.start && t.marks[i-1].at >= at {
 		i--
 	}
-	if i == len(t.marks) || t.marks[i].at != at {
+	if i == len(t.marks) {
+		t.marks = append(t.marks, mark{at, t.before(i)})
+	} else if t.marks[i].at != at {
 		t.marks = slices.Insert(t.marks, i, mark{at, t.before(i)})
 	}
 	t.shift(i, n)
@@ -97,11 +104,10 @@ func (t *timeline) dropBefore(at int64) int64 {
 // steady stream of events keeps its array.
 func (t *timeline) repack() {
 	live := t.live()
-	array := t.marks[:0]
-	if want := roomFor(len(live)); cap(array) < want-len(live)/4 || cap(array) > 4*want {
-		array = make([]mark, 0, want)
+	if want := roomFor(len(live)); cap(t.marks) < want-len(live)/4 || cap(t.marks) > 4*want {
+		t.marks = make([]mark, 0, want)
 	}
-	t.marks, t.start = append(array, live...), 0
+	t.marks, t.start = append(t.marks[:0], live...), 0
 }
 
 func roomFor(marks int) int { return marks + marks/2 + 3 }

@@ -1,0 +1,192 @@
+package ratelimit
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+const firstStranger = 1 << 24
+
+// flood sends one request from each of n new keys. All must pass.
+func (f *fixture) flood(n int) {
+	f.Helper()
+	for i := range n {
+		if !Decide([]Claim{{Table: f.table, Demand: Demand{Key: client(firstStranger + i), Limit: f.limit, Cost: 1}}}) {
+			f.Fatalf("newcomer %d was refused", i)
+		}
+	}
+}
+
+// throttle makes a key use all that it has, and be refused.
+func (f *fixture) throttle(key Key) {
+	f.Helper()
+	f.passes(Demand{Key: key, Cost: f.limit.Size()})
+	equal(f.T, "passes beyond its limit", f.decide(Demand{Key: key}).OK, false)
+}
+
+// forgotten counts the first n clients that the table does not know.
+func (f *fixture) forgotten(n int) (count int) {
+	for i := range n {
+		if !f.knows(client(i)) {
+			count++
+		}
+	}
+	return count
+}
+
+func TestFloodFreesNoThrottledKey(t *testing.T) {
+	const capacity = 2000
+	for _, c := range []struct{ throttled, flood int }{{1, 100_000}, {capacity / 2, 10_000}, {capacity - 1, 3000}} {
+		// At a limit of one, only the refusal tells these keys from the flood's.
+		for name, limit := range hourly(1) {
+			t.Run(name+"/"+strconv.Itoa(c.throttled), func(t *testing.T) {
+				f := newFixture(t, limit, Options{MaxKeys: capacity})
+				for i := range c.throttled {
+					f.throttle(client(i))
+				}
+				f.advance(time.Minute)
+				f.flood(c.flood)
+				equal(t, "keys", f.table.Stats().Keys, capacity)
+				equal(t, "evictions", f.table.Stats().Evictions, int64(c.throttled+c.flood-capacity))
+				for i := range c.throttled {
+					f.refused(Demand{Key: client(i)}, 59*time.Minute)
+				}
+			})
+		}
+	}
+}
+
+func TestFloodOfRefusedKeysLiftsNoBan(t *testing.T) {
+	f := newFixture(t, bucketOf(1, time.Second, 1), Options{MaxKeys: 2000})
+	for i := range 200 {
+		f.table.Ban(client(i), f.limit, time.Hour)
+	}
+	f.advance(time.Minute)
+	for i := range 4000 {
+		f.throttle(client(firstStranger + i))
+	}
+	equal(t, "bans lifted", f.forgotten(200), 0)
+}
+
+func TestFloodSparesHeavyUsers(t *testing.T) {
+	f := newFixture(t, bucketOf(10, time.Hour, 10), Options{MaxKeys: 2000})
+	for i := range 1000 {
+		f.passes(Demand{Key: client(i), Cost: 5})
+	}
+	f.flood(10_000)
+	equal(t, "heavy users forgotten", f.forgotten(1000), 0)
+}
+
+func TestOrderOfEviction(t *testing.T) {
+	f := newFixture(t, windowOf(10, time.Hour), Options{MaxKeys: 6})
+	f.table.Ban(client(5), f.limit, time.Hour)
+	f.throttle(client(4))
+	for _, i := range []int{3, 1, 2} {
+		f.passes(Demand{Key: client(i), Cost: int64(max(i, 2))})
+		f.advance(time.Second)
+	}
+	f.passes(Demand{Key: client(0), Limit: bucketOf(10, time.Second, 10), Cost: 10})
+	f.advance(time.Second)
+	for i := range 6 {
+		f.passes(Demand{Key: client(firstStranger + i), Limit: inFlightOf(1)})
+		equal(t, "of the first to go, forgotten", f.forgotten(i+1), i+1)
+		equal(t, "evictions that forgave something", f.table.Stats().Evictions, int64(i))
+	}
+}
+
+func TestKeysInFlightOrWaitingAreNeverEvicted(t *testing.T) {
+	f := newFixture(t, bucketOf(1, time.Hour, 1), Options{MaxKeys: 64})
+	f.passes(Demand{Key: client(0)})
+	waiting := f.queued(Demand{Key: client(0), MaxWait: time.Hour})
+	for i := 1; i < 63; i++ {
+		f.passes(Demand{Key: client(i), Limit: inFlightOf(1)})
+	}
+	f.flood(500)
+	equal(t, "keys", f.table.Stats().Keys, 64)
+
+	for i := 63; i < 70; i++ {
+		f.passes(Demand{Key: client(i), Limit: inFlightOf(1)})
+	}
+	f.table.Resize(1, 0, f.limit)
+	equal(t, "forgotten", f.forgotten(70), 0)
+	f.stand("w", waiting)
+}
+
+func TestOnlyKeyThatMayGoIsFound(t *testing.T) {
+	f := newFixture(t, inFlightOf(1), Options{MaxKeys: 50})
+	for i := range 50 {
+		f.passes(Demand{Key: client(i), Limit: windowOf(1, time.Hour)})
+	}
+	f.flood(50)
+	equal(t, "keys", f.table.Stats().Keys, 50)
+}
+
+func TestKeyCountNeverPassesCapacity(t *testing.T) {
+	for _, capacity := range []int{1, 7, 130, 2000} {
+		f := newFixture(t, bucketOf(1, time.Hour, 1), Options{MaxKeys: capacity})
+		inParallel(8, func(id int) {
+			for i := range 1000 {
+				key := strconv.Itoa(id*1000 + i)
+				if !f.limiter.Allow(key).OK || f.limiter.Len() > capacity {
+					t.Errorf("a newcomer was refused, or there are over %d keys", capacity)
+					return
+				}
+				if i%3 == 0 {
+					f.limiter.Allow(key)
+				}
+			}
+		})
+		equal(t, "keys", f.limiter.Len(), capacity)
+	}
+}
+
+func TestMaxBytesCountsAllThatAKeyHolds(t *testing.T) {
+	const maxBytes = 64 << 10
+	f := newFixture(t, windowOf(200, time.Hour), Options{MaxBytes: maxBytes})
+	f.throttle(client(0))
+	for i := 1; i < 1500; i++ {
+		events := 1
+		if i%20 == 0 {
+			events = 150
+		}
+		for range events {
+			f.advance(time.Millisecond)
+			f.passes(Demand{Key: client(i)})
+		}
+		if i%7 == 0 {
+			f.table.SetLabel(client(i), strings.Repeat("x", 500))
+		}
+		if bytes := f.table.Stats().Bytes; bytes > maxBytes {
+			t.Fatalf("%d bytes after key %d", bytes, i)
+		}
+	}
+	if stats := f.table.Stats(); stats.Evictions == 0 || stats.Bytes < maxBytes*9/10 || !f.knows(client(0)) {
+		t.Errorf("got %+v, want a full table that still knows the throttled key", stats)
+	}
+}
+
+func TestResize(t *testing.T) {
+	f := newFixture(t, bucketOf(10, time.Hour, 10), Options{})
+	f.throttle(client(0))
+	for i := 1; i < 500; i++ {
+		f.passes(Demand{Key: client(i), Cost: 9})
+	}
+	f.flood(20_000)
+	f.table.Resize(10_000, 0, f.limit)
+	equal(t, "keys", f.table.Stats().Keys, 10_000)
+	equal(t, "heavy users forgotten", f.forgotten(500), 0)
+
+	f.table.Resize(0, 100*bytesPerKey+bytesPerDetail, f.limit)
+	equal(t, "keys", f.table.Stats().Keys, 100)
+	equal(t, "the throttled key is known", f.knows(client(0)), true)
+	if room := roomForEntries(f.table); room > 1000 {
+		t.Errorf("100 keys keep room for %d", room)
+	}
+
+	f.table.Resize(0, 0, f.limit)
+	f.table.ResetAll()
+	f.flood(5000)
+	equal(t, "keys", f.table.Stats().Keys, 5000)
+}

@@ -1,0 +1,220 @@
+package ratelimit_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/netip"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// Each client may send 2 requests at once, then 6 a minute.
+func Example() {
+	limit, err := ratelimit.TokenBucket(6, time.Minute, 2)
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := ratelimit.New(limit, ratelimit.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	stop := limiter.StartSweeper(time.Minute)
+	defer stop()
+
+	for _, client := range []string{"ann", "ann", "ann", "bob"} {
+		if decision := limiter.Allow(client); decision.OK {
+			fmt.Println(client, "passes")
+		} else {
+			fmt.Println(client, "must wait", decision.RetryAfter.Round(10*time.Second))
+		}
+	}
+	// Output:
+	// ann passes
+	// ann passes
+	// ann must wait 10s
+	// bob passes
+}
+
+// An upload takes a token for each of its megabytes.
+func ExampleTokenBucket() {
+	limit, _ := ratelimit.TokenBucket(100, 24*time.Hour, 100)
+	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
+
+	for _, megabytes := range []int64{70, 50, 20} {
+		decision := limiter.AllowN("ann", megabytes)
+		fmt.Printf("%d MB: %v, %.0f left\n", megabytes, decision.OK, limiter.Tokens("ann"))
+	}
+	// Output:
+	// 70 MB: true, 30 left
+	// 50 MB: false, 30 left
+	// 20 MB: true, 10 left
+}
+
+func ExampleSlidingWindow() {
+	limit, _ := ratelimit.SlidingWindow(2, time.Hour)
+	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
+
+	for range 3 {
+		decision := limiter.Allow("ann")
+		fmt.Println(decision.OK, decision.RetryAfter.Round(time.Minute))
+	}
+	// Output:
+	// true 0s
+	// true 0s
+	// false 1h0m0s
+}
+
+func ExampleInFlight() {
+	limit, _ := ratelimit.InFlight(1)
+	downloads, _ := ratelimit.New(limit, ratelimit.Options{})
+
+	fmt.Println("first:", downloads.Allow("ann").OK)
+	fmt.Println("during the first:", downloads.Allow("ann").OK)
+	downloads.Release("ann", 1)
+	fmt.Println("after it:", downloads.Allow("ann").OK)
+	// Output:
+	// first: true
+	// during the first: false
+	// after it: true
+}
+
+func ExampleLimiter_Rule() {
+	readLimit, _ := ratelimit.TokenBucket(100, time.Hour, 100)
+	writeLimit, _ := ratelimit.TokenBucket(1, time.Hour, 1)
+	reads, _ := ratelimit.New(readLimit, ratelimit.Options{MaxKeys: 10_000})
+	writes, _ := reads.Rule(writeLimit)
+
+	fmt.Println(writes.Allow("ann").OK, writes.Allow("ann").OK, reads.Allow("ann").OK)
+	// Output: true false true
+}
+
+func ExampleRetryAfterSeconds() {
+	fmt.Println("Retry-After:", ratelimit.RetryAfterSeconds(1200*time.Millisecond))
+	// Output: Retry-After: 2
+}
+
+// A client that is over its own limit uses up nothing of the site's.
+func ExampleDecide() {
+	siteLimit, _ := ratelimit.SlidingWindow(100, time.Hour)
+	clientLimit, _ := ratelimit.SlidingWindow(5, time.Hour)
+	site, _ := ratelimit.New(siteLimit, ratelimit.Options{})
+	clients, _ := ratelimit.New(clientLimit, ratelimit.Options{})
+
+	passed := 0
+	for range 200 {
+		if ratelimit.Decide([]ratelimit.Claim{site.Claim("all", 1), clients.Claim("ann", 1)}) {
+			passed++
+		}
+	}
+	fmt.Println(passed, "passed, and the site has", site.Tokens("all"), "left")
+	// Output: 5 passed, and the site has 95 left
+}
+
+// With a burst of one, waiting makes a leaky bucket: jobs start 10 ms apart.
+func ExampleClaim_Await() {
+	limit, _ := ratelimit.TokenBucket(100, time.Second, 1)
+	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
+
+	for job := range 3 {
+		claims := []ratelimit.Claim{limiter.Claim("ann", 1)}
+		claims[0].MaxWait = time.Second
+		if !ratelimit.Decide(claims) {
+			continue // the wait would be over a second
+		}
+		if err := claims[0].Await(context.Background()); err != nil {
+			claims[0].Return()
+			return
+		}
+		fmt.Println("job", job)
+	}
+	// Output:
+	// job 0
+	// job 1
+	// job 2
+}
+
+// Only failed logins count. Charging first keeps parallel guesses in the limit.
+func ExampleClaim_Return() {
+	limit, _ := ratelimit.SlidingWindow(2, time.Hour)
+	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
+
+	for _, password := range []string{"right", "right", "wrong", "wrong", "right"} {
+		claims := []ratelimit.Claim{limiter.Claim("ann", 1)}
+		switch {
+		case !ratelimit.Decide(claims):
+			fmt.Println("too many tries")
+		case password == "right":
+			claims[0].Return()
+			fmt.Println("welcome")
+		default:
+			fmt.Println("try again")
+		}
+	}
+	// Output:
+	// welcome
+	// welcome
+	// try again
+	// try again
+	// too many tries
+}
+
+// A network keeps what it used when its limit changes.
+func ExampleTable() {
+	free, _ := ratelimit.SlidingWindow(10, time.Hour)
+	paid, _ := ratelimit.SlidingWindow(100, time.Hour)
+	table, _ := ratelimit.NewTable(ratelimit.Options{})
+	key := ratelimit.NetworkKey(netip.MustParseAddr("2001:db8::1"), 64)
+
+	ratelimit.Decide([]ratelimit.Claim{{Table: table, Demand: ratelimit.Demand{Key: key, Limit: free, Cost: 3}}})
+
+	for status := range table.All(func(*ratelimit.Limit) *ratelimit.Limit { return paid }) {
+		network, _ := status.Key.Network()
+		fmt.Println(network, "has", status.Remaining, "left")
+	}
+	// Output: 2001:db8::/64 has 97 left
+}
+
+func ExampleTable_Restore() {
+	limit, _ := ratelimit.InFlight(10)
+	key := ratelimit.DigestKey([]byte("an API key"))
+	before, _ := ratelimit.NewTable(ratelimit.Options{})
+	before.Ban(key, limit, time.Hour)
+	snapshot := before.AppendSnapshot(nil)
+
+	const downtime = 15 * time.Minute
+	after, _ := ratelimit.NewTable(ratelimit.Options{})
+	if _, err := after.Restore(snapshot, downtime, limit); err != nil {
+		log.Fatal(err)
+	}
+	status, _ := after.Inspect(key, func(*ratelimit.Limit) *ratelimit.Limit { return limit })
+	fmt.Println("banned for", status.Ban.Round(time.Minute))
+	// Output: banned for 45m0s
+}
+
+func ExamplePacer() {
+	pacer, _ := ratelimit.NewPacer(100, time.Second, ratelimit.PacerOptions{Slack: ratelimit.NoSlack})
+
+	first := pacer.Take()
+	var last time.Time
+	for range 3 {
+		last = pacer.Take()
+	}
+	fmt.Println("three more took 30 ms or longer:", last.Sub(first) >= 30*time.Millisecond)
+	// Output: three more took 30 ms or longer: true
+}
+
+func ExampleEventLog() {
+	var failures ratelimit.EventLog
+	noon := time.Date(2030, time.January, 1, 12, 0, 0, 0, time.UTC)
+	failures.Record("ann", noon.Add(-time.Hour))
+	failures.Record("ann", noon.Add(time.Minute))
+	failures.Record("ann", noon)
+
+	fmt.Println("since noon:", failures.Count("ann", noon))
+	fmt.Println("purged:", failures.Purge(noon))
+	// Output:
+	// since noon: 2
+	// purged: 1
+}
