@@ -1,0 +1,231 @@
+package caddyratelimit
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/sitename"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/suggest"
+)
+
+const directiveName = "rate_limit"
+
+func init() {
+	httpcaddyfile.RegisterDirective(directiveName, parseDirective)
+	httpcaddyfile.RegisterDirectiveOrder(directiveName, httpcaddyfile.Before, "redir")
+	httpcaddyfile.RegisterGlobalOption(directiveName, parseGlobalOptions)
+}
+
+// parseDirective reads the directive, in any of its forms:
+//
+//	rate_limit [<matcher>] [<key>] <rate> [<word>...] [{ <zone or directive options> }]
+//	rate_limit [<matcher>] { <zone or directive options> }
+//	rate_limit [<matcher>] { zone <name> ...; <directive options> }
+//	rate_limit [<matcher>] <global zone>... [{ <directive options> }]
+func parseDirective(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
+	h.Next()
+	d := &directive{parser: parser{h}, start: h.Token(), where: sitename.Of(h), own: newDraft(h.Token()), seen: seenOptions{}}
+	matcher, hasMatcher, err := h.MatcherToken()
+	switch {
+	case err != nil:
+		return nil, h.WrapErr(err)
+	case matcher != nil:
+		d.where = append(d.where, h.Val())
+	case !hasMatcher:
+		h.Reset()
+		h.Next()
+	}
+	for _, step := range []func() error{d.parseLine, d.parseBlock, d.addOwnZone} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.handler.compileOptions(); err != nil {
+		return nil, d.seen.locate(err, d.start)
+	}
+	return h.NewRoute(matcher, &d.handler), nil
+}
+
+// A directive is a rate_limit directive as it is being read.
+type directive struct {
+	parser
+	start   caddyfile.Token
+	where   []string // its site and matchers
+	handler Handler
+	seen    seenOptions
+	own     *draft // the zone of its line, or of a block with zone options
+}
+
+func (d *directive) parseLine() error {
+	for d.NextArg() {
+		word := d.Val()
+		switch globals := d.globalZones(); {
+		case globals[word] != nil && slices.Contains(d.handler.Use, word):
+			return d.Errf("zone %q is on this line twice; remove one", word)
+		case globals[word] != nil && !slices.Contains(lineWords, word):
+			d.handler.Use = append(d.handler.Use, word)
+		case word == "zone":
+			return d.Err(`a zone does not go on the line; write "rate_limit 100r/m name <name>", or open a block and put "zone <name> { … }" in it`)
+		default:
+			if err := d.parseWord(d.own, globals); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *directive) parseBlock() error {
+	return d.eachOption(func(name string) error {
+		switch {
+		case name == "zone":
+			return d.parseZone(&d.handler.RateLimits, d.handler.Use)
+		case directiveOptions[name] != nil:
+			return d.apply(d.seen, name, func() error { return directiveOptions[name](d.parser, &d.handler) })
+		case zoneOptions[name] != nil:
+			return d.applyToZone(d.own, name)
+		}
+		return d.unknownOption(slices.Concat(names(zoneOptions), names(directiveOptions), []string{"zone"}))
+	})
+}
+
+// addOwnZone completes the zone of the line or block, if there is one.
+func (d *directive) addOwnZone() error {
+	own := d.own
+	if len(d.handler.RateLimits)+len(d.handler.Use) > 0 || len(own.seen) == 0 {
+		// On a line of global zones, these two are for all of them.
+		d.handler.Monitor = d.handler.Monitor || own.Monitor
+		if own.Distributed {
+			d.handler.Distributed = cmp.Or(d.handler.Distributed, new(Distributed))
+		}
+		delete(own.seen, "monitor")
+		delete(own.seen, "distributed")
+		if name, token, ok := own.seen.first(); ok {
+			return errorAt(token, fmt.Errorf("%s is an option of a zone, and this directive has named zones; move it into the zone that it is for", name))
+		}
+		return nil
+	}
+	if own.Key == "" && own.MaxEvents != 0 {
+		own.Key = keyIP // JSON's default for a window is another
+	}
+	name := own.name
+	if name == "" {
+		name = d.nameOwnZone()
+	}
+	d.handler.RateLimits = map[string]*Zone{name: &own.Zone}
+	return own.finish(name)
+}
+
+// nameOwnZone names an unnamed zone after its site, matchers and key. The name
+// is what its counts are kept under, so it leaves out the limit and the line.
+func (d *directive) nameOwnZone() string {
+	words := d.where
+	if len(d.own.MatcherSetsRaw) > 0 {
+		matchers, _ := json.Marshal(d.own.MatcherSetsRaw) // they came from JSON
+		words = append(words, fmt.Sprintf("match:%.3x", sha256.Sum256(matchers)))
+	}
+	if key := cmp.Or(d.own.Key, keyIP); key != keyIP {
+		words = append(words, strings.NewReplacer("{http.request.uri.query.", "{query.", "{http.request.", "{", "{http.", "{").Replace(key))
+	}
+	name := strings.Join(words, " ")
+	counter := directiveName + " zone " + name
+	earlier, _ := d.State[counter].(int)
+	d.State[counter] = earlier + 1
+	if earlier > 0 {
+		name += fmt.Sprint(" #", earlier+1)
+	}
+	return name
+}
+
+// globalZones returns the zones of the global options.
+func (d *directive) globalZones() map[string]*Zone {
+	const cache = directiveName + " global zones"
+	zones, ok := d.State[cache].(map[string]*Zone)
+	if !ok {
+		zones = appIn(d.Option(directiveName)).Zones
+		d.State[cache] = zones
+	}
+	return zones
+}
+
+// lineWords are the zone options that can stand on a line.
+var lineWords = []string{"burst", "key", "name", "wait", "monitor", "distributed"}
+
+// parseWord reads the current word of a directive's or a zone's line.
+func (p parser) parseWord(z *draft, globals map[string]*Zone) error {
+	word := p.Val()
+	option, _, _ := strings.Cut(word, "=")
+	switch {
+	case word != option && (option == "monitor" || option == "distributed"):
+		return p.Errf("%s takes no value; write it alone to turn it on, or leave it out", option)
+	case slices.Contains(lineWords, option):
+		return p.atWord().applyToZone(z, option)
+	case strings.Contains(word, "{") && len(z.seen) == 0:
+		z.seen["key"], z.Key = p.Token(), word
+		return nil
+	case strings.Contains(word, "{"):
+		return p.Errf(`a key stands first on the line or after the word key; write "key %s"`, word)
+	case rate.Resembles(word):
+		p.Prev()
+		return p.apply(z.seen, "rate", func() error { return zoneOptions["rate"](p, z) })
+	case zoneOptions[option] != nil || directiveOptions[option] != nil:
+		return p.Errf(`%s does not go on the line, which takes a rate and %s; open a block with "{" and put it there`, option, strings.Join(lineWords, ", "))
+	case slices.Contains(keyWords, word) || word == keyIP || word == keyGlobal:
+		return p.Errf(`%q is not a rate or a global zone; to choose what to count by, write "key ip", "key global", "key header <name>" or "key {placeholder}"`, word)
+	}
+	if nearest, ok := suggest.Nearest(option, slices.AppendSeq(slices.Clone(lineWords), maps.Keys(globals))); ok {
+		return p.Errf("unknown word %q; did you mean %q?", word, nearest)
+	}
+	if len(z.seen) == 0 && z.name == "" {
+		return p.Errf(`%q is not a rate such as 100r/m, and %w; to count by it, write "key %[1]s"`, word, unknownGlobalZone(word, globals))
+	}
+	return p.Errf("unknown word %q; the line takes a rate and %s", word, strings.Join(lineWords, ", "))
+}
+
+// parseZone reads "zone <name> [<rate> <word>...] [{ <zone options> }]".
+func (p parser) parseZone(into *map[string]*Zone, used []string) error {
+	z := newDraft(p.Token())
+	if !p.NextArg() || p.Val() == "" {
+		return p.Err(`zone needs a name, as in "zone api { … }"; for one zone with no name, put its options straight in the rate_limit block`)
+	}
+	z.name = p.Val()
+	if _, err := rate.Parse(z.name); err == nil && !p.opensBlock() {
+		return p.Errf(`zone needs a name before its rate, as in "zone api %s"`, z.name)
+	}
+	if (*into)[z.name] != nil || slices.Contains(used, z.name) {
+		return p.Errf("zone %q is in this block twice; give each zone a name of its own", z.name)
+	}
+	for p.NextArg() {
+		if err := p.parseWord(z, nil); err != nil {
+			return err
+		}
+	}
+	if len(z.seen) == 0 && !p.opensBlock() {
+		return p.Errf(`zone %q has no limit; give it one, or to share a zone, define it in the global options and write "rate_limit %[1]s"`, z.name)
+	}
+	if err := p.eachOption(func(name string) error {
+		switch {
+		case zoneOptions[name] != nil:
+			return p.applyToZone(z, name)
+		case directiveOptions[name] != nil:
+			return p.Errf("%s is an option of the directive; move it out of the zone, into the rate_limit block of a site", name)
+		}
+		return p.unknownOption(names(zoneOptions))
+	}); err != nil {
+		return err
+	}
+	if *into == nil {
+		*into = map[string]*Zone{}
+	}
+	(*into)[z.name] = &z.Zone
+	return z.finish(z.name)
+}

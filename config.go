@@ -1,0 +1,202 @@
+package caddyratelimit
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/suggest"
+)
+
+// A Zone is one limit with its own counts. It has exactly one kind of limit: a
+// rate, events in a window, or a number of concurrent requests.
+type Zone struct {
+	// The requests that the zone counts. Default: all.
+	MatcherSetsRaw caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
+
+	// What picks a bucket: "ip", "global", or text with placeholders. Default:
+	// "ip", but "global" in a zone with max_events.
+	Key string `json:"key,omitempty"`
+
+	// What a request with an empty key gets: a bucket for its address ("ip"),
+	// one bucket for all such requests ("shared"), no limit ("skip"), or status
+	// 400 ("reject"). Default: "ip".
+	IfMissing string `json:"if_missing,omitempty"`
+
+	// IPv4 addresses share a bucket by networks of this length. Default: 32.
+	IPv4Prefix int `json:"ipv4_prefix,omitempty"`
+
+	// IPv6 addresses share a bucket by networks of this length. Default: 64.
+	IPv6Prefix int `json:"ipv6_prefix,omitempty"`
+
+	// Clients that are never counted: addresses, networks or "private_ranges".
+	Exempt []string `json:"exempt,omitempty"`
+
+	// The rate at which a token bucket refills, such as "100r/m" or "0.7/s".
+	Rate string `json:"rate,omitempty"`
+
+	// The tokens that the bucket holds. Default: the rate's count, rounded up.
+	Burst int64 `json:"burst,omitempty"`
+
+	// The most requests in any span of the window.
+	MaxEvents int64 `json:"max_events,omitempty"`
+
+	// The length of the sliding window.
+	Window caddy.Duration `json:"window,omitempty"`
+
+	// The most requests in flight.
+	Concurrent int64 `json:"concurrent,omitempty"`
+
+	// A placeholder whose value picks one of the plans.
+	Plan string `json:"plan,omitempty"`
+
+	// Limits by the value of plan. Other values get the zone's own limit.
+	Plans map[string]*Plan `json:"plans,omitempty"`
+
+	// The units that a request takes: a number or a placeholder. Default: 1.
+	Cost Text `json:"cost,omitempty"`
+
+	// Only answers with these statuses count, such as 401 or "4xx". Default: all.
+	CountStatus []Text `json:"count_status,omitempty"`
+
+	// Holds a request for up to this long instead of refusing it. Not for windows.
+	Wait caddy.Duration `json:"wait,omitempty"`
+
+	// The most requests that the zone holds at once. Default: 1000.
+	MaxWaiting int `json:"max_waiting,omitempty"`
+
+	// The first refusal shuts the key out of the zone for this long.
+	Ban caddy.Duration `json:"ban,omitempty"`
+
+	// Counts and reports, but never refuses, holds or bans.
+	Monitor bool `json:"monitor,omitempty"`
+
+	// Counts in the Redis of the rate_limit app.
+	Distributed bool `json:"distributed,omitempty"`
+
+	// The most keys that the zone remembers. Default: 1000000.
+	MaxKeys int `json:"max_keys,omitempty"`
+
+	// The most memory for the zone's keys, in bytes or with a unit. Default: "64MiB".
+	MaxMemory Text `json:"max_memory,omitempty"`
+
+	matchers caddyhttp.MatcherSets
+}
+
+// A Plan is a limit of its zone's kind. A window plan has its zone's window.
+type Plan struct {
+	Rate       string `json:"rate,omitempty"`
+	Burst      int64  `json:"burst,omitempty"`
+	MaxEvents  int64  `json:"max_events,omitempty"`
+	Concurrent int64  `json:"concurrent,omitempty"`
+
+	// Requests on this plan are not counted.
+	Unlimited bool `json:"unlimited,omitempty"`
+}
+
+// Distributed turns on counting in Redis. In JSON it is {} or true. Its fields
+// have no effect, and are accepted for configs of mholt/caddy-ratelimit.
+type Distributed struct {
+	ReadInterval  caddy.Duration `json:"read_interval,omitempty"`
+	WriteInterval caddy.Duration `json:"write_interval,omitempty"`
+	PurgeAge      caddy.Duration `json:"purge_age,omitempty"`
+
+	off bool
+}
+
+// Text is a string that JSON may also give as a number.
+type Text string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (t *Text) UnmarshalJSON(data []byte) error {
+	var number json.Number
+	if json.Unmarshal(data, &number) == nil {
+		*t = Text(number)
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(t))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (d *Distributed) UnmarshalJSON(data []byte) error {
+	var on bool
+	if json.Unmarshal(data, &on) == nil {
+		d.off = !on
+		return nil
+	}
+	type fields Distributed
+	return decodeStrictly(data, (*fields)(d))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (z *Zone) UnmarshalJSON(data []byte) error {
+	type fields Zone
+	return decodeStrictly(data, (*fields)(z))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Plan) UnmarshalJSON(data []byte) error {
+	type fields Plan
+	return decodeStrictly(data, (*fields)(p))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (h *Handler) UnmarshalJSON(data []byte) error {
+	type fields Handler
+	return decodeStrictly(data, (*fields)(h))
+}
+
+// jsonNames are the fields whose Caddyfile option has another name.
+var jsonNames = map[string]string{"events": "max_events", "zone": "rate_limits", "zones": "rate_limits"}
+
+// decodeStrictly refuses unknown fields as Caddy does, and says what to write.
+func decodeStrictly[T any](data []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if err == nil {
+		return nil
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%q cannot be a JSON %s: it takes %s", mismatch.Field, mismatch.Value, describeType(mismatch.Type))
+	}
+	quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field ")
+	if !ok {
+		return err
+	}
+	name, _ := strconv.Unquote(quoted)
+	var names []string
+	for field := range reflect.TypeFor[T]().Fields() {
+		if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag != "" {
+			names = append(names, tag)
+			if jsonNames[name] == tag {
+				name = tag
+			}
+		}
+	}
+	return fmt.Errorf("unknown field %s; %s", quoted, suggest.Hint(name, names))
+}
+
+func describeType(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Int, reflect.Int64:
+		return "a whole number that is not too large"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "an array"
+	default:
+		return "an object"
+	}
+}

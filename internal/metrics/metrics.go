@@ -1,0 +1,92 @@
+// Package metrics exposes the zones of the running config to Prometheus.
+package metrics
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+)
+
+type metric struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(*zone.Summary) int64
+}
+
+func define(kind prometheus.ValueType, name, help string, value func(*zone.Summary) int64) metric {
+	return metric{prometheus.NewDesc("caddy_rate_limit_"+name, help, []string{"zone"}, nil), kind, value}
+}
+
+const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
+
+var all = []metric{
+	define(counter, "requests_total", "Requests that the zone has judged.",
+		func(s *zone.Summary) int64 { return s.Requests }),
+	define(counter, "declined_requests_total", "Requests that the zone has refused.",
+		func(s *zone.Summary) int64 { return s.Refused }),
+	define(counter, "monitored_refusals_total", "Requests that a monitor zone would have refused.",
+		func(s *zone.Summary) int64 { return s.WouldRefuse }),
+	define(counter, "held_requests_total", "Requests that the zone has made wait.",
+		func(s *zone.Summary) int64 { return s.Held }),
+	define(counter, "bans_total", "Bans that have begun in the zone.",
+		func(s *zone.Summary) int64 { return s.Bans }),
+	define(counter, "evictions_total", "Keys forgotten for lack of room while they owed something.",
+		func(s *zone.Summary) int64 { return s.Evictions }),
+	define(counter, "redis_errors_total", "Calls to Redis that failed, or were not made while it was down.",
+		func(s *zone.Summary) int64 { return s.RedisErrors }),
+	define(gauge, "keys_total", "Keys that the zone holds on this node.",
+		func(s *zone.Summary) int64 { return s.Keys }),
+	define(gauge, "waiting_requests", "Requests that the zone is holding.",
+		func(s *zone.Summary) int64 { return s.Waiting }),
+	define(gauge, "memory_bytes", "Memory that the zone's keys take.",
+		func(s *zone.Summary) int64 { return s.MemoryBytes }),
+	define(gauge, "max_memory_bytes", "The bound on the zone's memory.",
+		func(s *zone.Summary) int64 { return s.MaxMemoryBytes }),
+}
+
+// Register adds the metrics to a config's registry, unless it has them.
+func Register(registry *prometheus.Registry) error {
+	if registry == nil {
+		return nil
+	}
+	err := registry.Register(collector{})
+	if _, registered := errors.AsType[prometheus.AlreadyRegisteredError](err); err != nil && !registered {
+		return fmt.Errorf("registering metrics: %w", err)
+	}
+	return nil
+}
+
+// The collector holds nothing. It reads the live zones at each scrape, so
+// counters go on across reloads and the series of a removed zone end.
+type collector struct{}
+
+func (collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, m := range all {
+		descs <- m.desc
+	}
+}
+
+func (collector) Collect(metrics chan<- prometheus.Metric) {
+	sums := map[string][]int64{} // zones of one name share their series
+	for _, z := range zone.Live().Zones() {
+		if !z.Metrics {
+			continue
+		}
+		name, summary := strings.ToValidUTF8(z.Name, "\uFFFD"), z.Summary()
+		if sums[name] == nil {
+			sums[name] = make([]int64, len(all))
+		}
+		for i, m := range all {
+			sums[name][i] += m.value(&summary)
+		}
+	}
+	for name, values := range sums {
+		for i, m := range all {
+			metrics <- prometheus.MustNewConstMetric(m.desc, m.kind, float64(values[i]), name)
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package reply
+
+import (
+	"context"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+// quotaVar holds the *Quota that a request's placeholders read. The first
+// provider of a placeholder wins, so later directives update this one.
+const quotaVar = "rate_limit.quota"
+
+// Publish sets the placeholders from q, unless they already tell of a zone that
+// is exceeded or tighter.
+func (q *Quota) Publish(ctx context.Context) {
+	if shown, ok := caddyhttp.GetVar(ctx, quotaVar).(*Quota); ok {
+		if q.Exceeded || !shown.Exceeded && q.Tighter(shown) {
+			*shown = *q
+		}
+		return
+	}
+	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
+		shown := new(*q)
+		caddyhttp.SetVar(ctx, quotaVar, shown)
+		repl.Map(shown.placeholder)
+	}
+}
+
+func (q *Quota) placeholder(name string) (value any, known bool) {
+	switch name {
+	case "http.rate_limit.exceeded.name":
+		if !q.Exceeded {
+			return "", true
+		}
+		return q.Zone, true
+	case "http.rate_limit.limit":
+		return q.Limit.Size(), true
+	case "http.rate_limit.remaining":
+		return q.Remaining, true
+	case "http.rate_limit.reset":
+		return q.Reset, true
+	case "http.rate_limit.retry_after":
+		if q.Exceeded && q.RetryAfter == 0 {
+			return "", true
+		}
+		return q.RetryAfter, true
+	}
+	return nil, false
+}

@@ -1,0 +1,81 @@
+// Package reply writes what a client sees of a limit: refusals, quota headers
+// and placeholders.
+package reply
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+// A Refusal is the answer to a request that goes no further.
+type Refusal struct {
+	Status int
+	// Reason is a line of text. It never holds what the client sent.
+	Reason string
+	// Zone is set if a quota was exceeded.
+	Zone string
+	// RetryAfter is in seconds, or zero if waiting does not help.
+	RetryAfter int64
+}
+
+// SetHeaders sets the headers that go with the refusal, whoever writes the body.
+func (f *Refusal) SetHeaders(h http.Header) {
+	values := [2]string{"no-store"} // one allocation for both headers
+	h["Cache-Control"] = values[:1:1]
+	if f.RetryAfter > 0 {
+		values[1] = strconv.FormatInt(f.RetryAfter, 10)
+		h["Retry-After"] = values[1:]
+	}
+}
+
+// A problem is the body of RFC 9457, with the members that the IETF's RateLimit
+// drafts add.
+type problem struct {
+	Type             string   `json:"type"`
+	Title            string   `json:"title"`
+	Status           int      `json:"status"`
+	Detail           string   `json:"detail"`
+	ViolatedPolicies []string `json:"violated-policies,omitempty"`
+	RetryAfter       int64    `json:"retry_after,omitempty"`
+}
+
+// WriteBody answers in JSON if the client's Accept names it, else in plain text.
+// A failed write means that the client is gone, which is no error of the site's.
+func (f *Refusal) WriteBody(w http.ResponseWriter, r *http.Request) {
+	if !acceptsJSON(r.Header["Accept"]) {
+		w.Header()["Content-Type"] = []string{"text/plain; charset=utf-8"}
+		w.WriteHeader(f.Status)
+		_, _ = io.WriteString(w, f.Reason)
+		return
+	}
+	p := problem{
+		Type: "about:blank", Title: http.StatusText(f.Status), Status: f.Status,
+		Detail: strings.TrimSpace(f.Reason), RetryAfter: f.RetryAfter,
+	}
+	if f.Zone != "" {
+		p.Type, p.ViolatedPolicies = "https://iana.org/assignments/http-problem-types#quota-exceeded", []string{f.Zone}
+	}
+	w.Header()["Content-Type"] = []string{"application/problem+json"}
+	w.WriteHeader(f.Status)
+	_ = json.NewEncoder(w).Encode(p)
+}
+
+func acceptsJSON(accept []string) bool {
+	for _, line := range accept {
+		for item := range strings.SplitSeq(line, ",") {
+			mediaType, parameters, _ := strings.Cut(item, ";")
+			mediaType = strings.ToLower(strings.TrimSpace(mediaType))
+			if mediaType != "application/json" && !strings.HasSuffix(mediaType, "+json") {
+				continue
+			}
+			_, weight, _ := strings.Cut(parameters, "q=")
+			if q, err := strconv.ParseFloat(strings.TrimSpace(weight), 64); err != nil || q > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}

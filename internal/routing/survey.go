@@ -1,0 +1,152 @@
+// Package routing reads a server's provisioned routes to learn what surrounds
+// each rate limit directive: which others follow it with no handler in between,
+// and which error routes would see its refusals.
+package routing
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+// Anywhere is the [Place.Site] of a directive that any request may reach.
+const Anywhere = 0
+
+// A Place is what surrounds a directive.
+type Place[D comparable] struct {
+	// Next leads to the directives that can follow with no handler in between.
+	Next *Step[D]
+	// Follows is set if another directive's Next leads here.
+	Follows bool
+	// Site numbers the terminal top-level routes. No request is in two.
+	Site int
+	// Invoked is set in a named route, which a request can run more than once.
+	Invoked bool
+	// Errors are the error routes around the directive.
+	Errors []*ErrorRoutes
+}
+
+// A Survey holds the places of a server's directives, which are its handlers of
+// type D.
+type Survey[D comparable] struct {
+	// Order lists the directives as the config has them.
+	Order []D
+
+	server *caddyhttp.Server
+	errors []*ErrorRoutes
+	places map[D]*Place[D]
+}
+
+// NewSurvey takes time in proportion to the routes.
+func NewSurvey[D comparable](server *caddyhttp.Server) *Survey[D] {
+	s := &Survey[D]{server: server, places: map[D]*Place[D]{}}
+	if server == nil {
+		return s
+	}
+	s.errors = withErrorRoutes(nil, server.Errors)
+
+	// Routes are linked from the last to the first, as Caddy compiles them.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(server.NamedRoutes))) {
+		s.route(server.NamedRoutes[name], nil, scope{errors: s.errors, invoked: true})
+	}
+	if server.Errors != nil {
+		s.routes(server.Errors.Routes, nil, scope{})
+	}
+	var next *Step[D]
+	for i := range slices.Backward(server.Routes) {
+		in := scope{errors: s.errors}
+		if server.Routes[i].Terminal {
+			in.site = i + 1
+		}
+		next = s.route(&server.Routes[i], next, in)
+	}
+	slices.Reverse(s.Order)
+
+	seen := map[*Step[D]]bool{}
+	for _, place := range s.places {
+		s.markFollowers(place.Next, seen)
+	}
+	return s
+}
+
+// Place also answers for a directive inside a handler that the survey cannot
+// see into: that one stands alone.
+func (s *Survey[D]) Place(directive D) Place[D] {
+	if place := s.places[directive]; place != nil {
+		return *place
+	}
+	return Place[D]{Errors: s.errors}
+}
+
+// scope is what routes inherit from those around them.
+type scope struct {
+	site    int
+	errors  []*ErrorRoutes
+	invoked bool
+	depth   int // of the invoke handlers followed to get here
+}
+
+// maxDepth keeps named routes that invoke one another from multiplying steps.
+const maxDepth = 2
+
+// The next three methods return the step that leads into their argument, given
+// the one after it. A nil step means that some other handler comes first.
+
+func (s *Survey[D]) routes(routes caddyhttp.RouteList, next *Step[D], in scope) *Step[D] {
+	for i := range slices.Backward(routes) {
+		next = s.route(&routes[i], next, in)
+	}
+	return next
+}
+
+func (s *Survey[D]) route(route *caddyhttp.Route, next *Step[D], in scope) *Step[D] {
+	if route == nil {
+		return nil
+	}
+	body := next
+	if route.Terminal {
+		body = nil
+	}
+	for _, handler := range slices.Backward(route.Handlers) {
+		body = s.handler(handler, body, in)
+	}
+	if len(route.MatcherSets) == 0 && route.Group == "" || body == nil && next == nil {
+		return body
+	}
+	return &Step[D]{route: route, then: body, otherwise: next}
+}
+
+func (s *Survey[D]) handler(handler caddyhttp.MiddlewareHandler, next *Step[D], in scope) *Step[D] {
+	switch h := handler.(type) {
+	case D:
+		if in.depth == 0 {
+			s.Order = append(s.Order, h)
+			s.places[h] = &Place[D]{Next: next, Site: in.site, Invoked: in.invoked, Errors: in.errors}
+		}
+		return &Step[D]{directive: h, then: next}
+	case *caddyhttp.Subroute:
+		if h.Errors == nil {
+			return s.routes(h.Routes, next, in)
+		}
+		// Refusals inside and outside end in different error routes.
+		s.routes(h.Errors.Routes, nil, in)
+		in.errors = withErrorRoutes(in.errors, h.Errors)
+		s.routes(h.Routes, next, in)
+	case *caddyhttp.Invoke:
+		if in.depth++; in.depth <= maxDepth {
+			return s.route(s.server.NamedRoutes[h.Name], next, in)
+		}
+	}
+	return nil
+}
+
+func (s *Survey[D]) markFollowers(step *Step[D], seen map[*Step[D]]bool) {
+	for ; step != nil && !seen[step]; step = step.then {
+		seen[step] = true
+		if step.route == nil {
+			s.places[step.directive].Follows = true
+		}
+		s.markFollowers(step.otherwise, seen)
+	}
+}

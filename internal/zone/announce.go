@@ -1,0 +1,128 @@
+package zone
+
+import (
+	"sync"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyevents"
+	"go.uber.org/zap"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// An Announcer is where a zone's refusals and bans are logged and emitted.
+type Announcer struct {
+	Context caddy.Context
+	Logger  *zap.Logger
+	Events  *caddyevents.App
+	All     bool // announce every refusal, not a sample
+}
+
+// A Notice is what is said about one refusal or ban.
+type Notice struct {
+	Key                ratelimit.Key
+	Label              string // empty for a secret
+	Wait               time.Duration
+	RemoteIP, ClientIP string
+}
+
+// AnnounceRefusal reports a refusal, or one that a monitor would have made.
+func (z *Zone) AnnounceRefusal(n Notice) {
+	r, ok := sample{Notice: n, monitor: z.Monitor}, true
+	if !z.Announcer.All {
+		r, ok = z.sampler.offer(r)
+	}
+	if ok {
+		z.announceSample(r)
+	}
+}
+
+// AnnounceBan reports a ban of n.Wait. Bans are not sampled.
+func (z *Zone) AnnounceBan(n Notice) { z.announce("key banned", "rate_limit_banned", n, 0) }
+
+func (z *Zone) flushRefusals(final bool) {
+	if r, ok := z.sampler.flush(final); ok {
+		z.announceSample(r)
+	}
+}
+
+func (z *Zone) announceSample(r sample) {
+	if r.monitor {
+		// No event: its subscribers would act against the client.
+		z.announce("rate limit would refuse", "", r.Notice, r.skipped)
+	} else {
+		z.announce("rate limit exceeded", "rate_limit_exceeded", r.Notice, r.skipped)
+	}
+}
+
+func (z *Zone) announce(message, event string, n Notice, skipped int64) {
+	a, key := z.Announcer, z.Keys.Show(n.Key, n.Label)
+	if n.Wait == ratelimit.Never {
+		n.Wait = 0
+	}
+	fields := []zap.Field{
+		zap.String("zone", z.Name), zap.Duration("wait", n.Wait),
+		zap.String("remote_ip", n.RemoteIP), zap.String("client_ip", n.ClientIP), zap.String("key", key),
+	}
+	if skipped > 0 {
+		fields = append(fields, zap.Int64("skipped", skipped))
+	}
+	a.Logger.Info(message, fields...)
+
+	// After its config has ended, Emit only logs an error.
+	if event != "" && a.Events.ShouldEmit(event) && a.Context.Err() == nil {
+		a.Events.Emit(a.Context, event, map[string]any{
+			"zone": z.Name, "wait": n.Wait, "remote_ip": n.RemoteIP, "client_ip": n.ClientIP, "key": key, "skipped": skipped,
+		})
+	}
+}
+
+// samples has a window a little over a second, since a line gets its timestamp
+// a little after its turn.
+var samples, _ = ratelimit.SlidingWindow(10, 1050*time.Millisecond)
+
+// A sample is a refusal that also stands for those skipped before it.
+type sample struct {
+	Notice
+	monitor bool
+	skipped int64
+}
+
+// A sampler passes on ten refusals a second. It keeps the last one that it held
+// back, so that the end of a burst is accounted for too.
+type sampler struct {
+	mu       sync.Mutex
+	turns    *ratelimit.Limiter // made on first use
+	heldBack int64
+	last     sample
+}
+
+func (s *sampler) offer(r sample) (sample, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.last = r
+	s.heldBack++
+	return s.release(false)
+}
+
+func (s *sampler) flush(final bool) (sample, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.release(final)
+}
+
+func (s *sampler) release(outOfTurn bool) (r sample, ok bool) {
+	if s.heldBack == 0 {
+		return r, false
+	}
+	if s.turns == nil {
+		s.turns, _ = ratelimit.New(samples, ratelimit.Options{MaxKeys: 1}) // these arguments are valid
+	}
+	if !outOfTurn && !s.turns.Allow("").OK {
+		return r, false
+	}
+	r, s.last = s.last, sample{}
+	r.skipped, s.heldBack = s.heldBack-1, 0
+	return r, true
+}

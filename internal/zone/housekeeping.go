@@ -1,0 +1,46 @@
+package zone
+
+import (
+	"context"
+	"time"
+)
+
+// KeepHouse drops idle keys and reports the refusals that sampling held back,
+// until ctx ends. One goroutine serves all zones.
+func (s *Set) KeepHouse(ctx context.Context) {
+	tick := time.Second
+	for _, z := range s.zones {
+		tick = min(tick, z.SweepInterval)
+	}
+	ticker := time.NewTicker(max(tick, 10*time.Millisecond))
+	defer ticker.Stop()
+	for {
+		// The times are kept with the counts, so that reloads do not put this off.
+		for _, z := range s.zones {
+			if now := uptime(); now-time.Duration(z.swept.Load()) >= z.SweepInterval-tick/2 && ctx.Err() == nil {
+				z.swept.Store(int64(now))
+				z.table.Sweep(z.Limit)
+			}
+			z.flushRefusals(false)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// Flush reports the refusals that sampling held back in the zones whose counts
+// end with s, because successor does not go on with them.
+func (s *Set) Flush(successor *Set) {
+	kept := map[*state]bool{}
+	for _, z := range successor.Zones() {
+		kept[z.state] = true
+	}
+	for _, z := range s.Zones() {
+		if !kept[z.state] {
+			z.flushRefusals(true)
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package zone
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// A Summary is a zone's settings, and its figures on this node.
+type Summary struct {
+	Name        string `json:"name"`
+	Limit       string `json:"limit"`
+	Key         string `json:"key"`
+	Monitor     bool   `json:"monitor"`
+	Distributed bool   `json:"distributed"`
+
+	Keys           int64 `json:"keys"`
+	MaxKeys        int   `json:"max_keys"`
+	MemoryBytes    int64 `json:"memory_bytes"`
+	MaxMemoryBytes int64 `json:"max_memory_bytes"`
+	Waiting        int64 `json:"waiting"`
+
+	Requests    int64 `json:"requests"`
+	Allowed     int64 `json:"allowed"`
+	Refused     int64 `json:"refused"`
+	WouldRefuse int64 `json:"would_refuse"`
+	Held        int64 `json:"held"`
+	Bans        int64 `json:"bans"`
+	Evictions   int64 `json:"evictions"`
+	RedisErrors int64 `json:"redis_errors"`
+}
+
+// Summary takes no lock.
+func (z *Zone) Summary() Summary {
+	stats := z.table.Stats()
+	s := Summary{
+		Name: z.Name, Limit: z.LimitText, Key: z.Keys.String(), Monitor: z.Monitor, Distributed: z.shared != nil,
+		Keys: stats.Keys, MaxKeys: z.MaxKeys, MemoryBytes: stats.Bytes, MaxMemoryBytes: z.MaxMemory,
+		Waiting: stats.Waiting + z.heldForRedis.Load(),
+		Allowed: z.allowed.Load(), Refused: z.refused.Load(), WouldRefuse: z.monitored.Load(),
+		Held: z.held.Load(), Bans: z.bans.Load(), Evictions: stats.Evictions, RedisErrors: z.redisErrors.Load(),
+	}
+	s.Requests = s.Allowed + s.Refused + s.WouldRefuse + z.vetoed.Load()
+	return s
+}
+
+// Summaries returns the summary of each of [Set.Zones].
+func (s *Set) Summaries() []Summary {
+	summaries := make([]Summary, len(s.Zones()))
+	for i, z := range s.Zones() {
+		summaries[i] = z.Summary()
+	}
+	return summaries
+}
+
+// A Row is where one key stands in one zone.
+type Row struct {
+	Zone string `json:"zone"`
+	Key  string `json:"key"`
+	// ID names a key that is no address, even where Key is cut short.
+	ID string `json:"id,omitempty"`
+	// Fallback marks the bucket of a client that sent no key.
+	Fallback bool `json:"fallback,omitempty"`
+
+	Refused    int64 `json:"refused"`
+	Remaining  int64 `json:"remaining"`
+	RetryAfter int64 `json:"retry_after"` // in seconds, or zero
+	Banned     bool  `json:"banned"`
+}
+
+func (z *Zone) row(s ratelimit.Status) Row {
+	if !z.Reveals() {
+		s.Label = ""
+	}
+	row := Row{
+		Zone: z.Name, Key: z.Keys.Show(s.Key, s.Label), ID: keys.ID(s.Key), Fallback: s.Key.IsTwin(),
+		Refused: s.Refusals, Remaining: s.Remaining, Banned: s.Ban > 0,
+	}
+	if s.Remaining == 0 {
+		row.RetryAfter = ratelimit.RetryAfterSeconds(s.RetryAfter)
+	}
+	return row
+}
+
+// Top returns the n most refused keys of the zones, most refused first.
+func Top(ctx context.Context, zones []*Zone, n int) ([]Row, error) {
+	return rank(ctx, zones, n, func(ratelimit.Status) bool { return true })
+}
+
+// Banned is [Top] for the keys that are banned.
+func Banned(ctx context.Context, zones []*Zone, n int) ([]Row, error) {
+	return rank(ctx, zones, n, func(s ratelimit.Status) bool { return s.Ban > 0 })
+}
+
+type ranked struct {
+	zone *Zone
+	ratelimit.Status
+}
+
+func worseOff(a, b ranked) int {
+	if c := cmp.Or(cmp.Compare(b.Refusals, a.Refusals), cmp.Compare(b.Ban, a.Ban), cmp.Compare(a.Remaining, b.Remaining)); c != 0 {
+		return c
+	}
+	keyA, keyB := a.Key.Bytes(), b.Key.Bytes()
+	return bytes.Compare(keyA[:], keyB[:])
+}
+
+// rank holds no more than n keys at a time.
+func rank(ctx context.Context, zones []*Zone, n int, wanted func(ratelimit.Status) bool) ([]Row, error) {
+	var best []ranked
+	for _, z := range zones {
+		for status, err := range z.counts().all(ctx) {
+			if err != nil {
+				return nil, fmt.Errorf("zone %q: %w", z.Name, err)
+			}
+			r := ranked{z, status}
+			if !wanted(status) || len(best) >= n && (n <= 0 || worseOff(r, best[n-1]) >= 0) {
+				continue
+			}
+			// A key can come twice while the zone changes.
+			best = slices.DeleteFunc(best, func(other ranked) bool { return other.zone == z && other.Key == r.Key })
+			at, _ := slices.BinarySearchFunc(best, r, worseOff)
+			best = slices.Insert(best, at, r)
+			best = best[:min(len(best), n)]
+		}
+	}
+	rows := make([]Row, len(best))
+	for i, r := range best {
+		rows[i] = r.zone.row(r.Status)
+	}
+	return rows, nil
+}
