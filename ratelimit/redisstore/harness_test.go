@@ -145,7 +145,9 @@ func (m *inMemory) all(zone string, limit *ratelimit.Limit) []ratelimit.Status {
 	return slices.Collect(m.table(zone).All(always(limit)))
 }
 
-func (m *inMemory) label(zone string, key ratelimit.Key, text string) { m.table(zone).SetLabel(key, text) }
+func (m *inMemory) label(zone string, key ratelimit.Key, text string) {
+	m.table(zone).SetLabel(key, text)
+}
 
 func (m *inMemory) ban(zone string, key ratelimit.Key, limit *ratelimit.Limit, d time.Duration) {
 	m.table(zone).Ban(key, limit, d)
@@ -156,9 +158,9 @@ func (m *inMemory) resetAll(zone string)                 { m.table(zone).ResetAl
 
 // inRedis runs the real script on real servers, with the time written into it.
 type inRedis struct {
-	t       *testing.T
-	store   *Store
-	clock   *fakeTime
+	t     *testing.T
+	store *Store
+	clock *fakeTime
 }
 
 var prefixes atomic.Int64

@@ -191,21 +191,20 @@ func (l *link) sendBatches() {
 // send runs the calls that anyone still waits for as one script. Exec sends it
 // again only after NOSCRIPT, MOVED or ASK, which all say that it did not run.
 func (l *link) send(batch []*call) {
-	now, live, size := time.Now(), batch[:0], 0
+	now, live := time.Now(), batch[:0]
+	keys, requests := make([]string, 0, len(batch)), make([]string, 0, len(batch))
 	for _, c := range batch {
 		if now.Before(c.deadline) {
-			live, size = append(live, c), size+len(c.request)
+			live, keys, requests = append(live, c), append(keys, c.keys...), append(requests, valkey.BinaryString(c.request))
 		}
 	}
 	if len(live) == 0 {
 		return
 	}
-	keys, request := make([]string, 0, len(live)), make([]byte, 0, size)
-	for _, c := range live {
-		keys, request = append(keys, c.keys...), append(request, c.request...)
-	}
-	replies, err := l.store.script.Exec(context.Background(), l.client, keys, []string{valkey.BinaryString(request)}).ToArray()
-	if err != nil {
+	replies, err := l.store.script.Exec(context.Background(), l.client, keys, requests).ToArray()
+	if down := l.store.health.Load().err; err != nil && down != nil && l.ctx.Err() != nil {
+		err = down // the reason why the link was cut
+	} else if err != nil {
 		err = l.store.endpoint.explain(err)
 	} else if len(replies) != len(live) {
 		err = fmt.Errorf("%w: %d answers to %d calls", errReply, len(replies), len(live))

@@ -1,7 +1,7 @@
 package redisstore
 
 import (
-	_ "embed" // the script
+	"embed"
 	"encoding/binary"
 	"math"
 	"time"
@@ -9,27 +9,20 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
-// The parts of the one script, each of which uses those before it.
-var (
-	//go:embed lua/number.lua
-	numberLua string
-	//go:embed lua/bucket.lua
-	bucketLua string
-	//go:embed lua/window.lua
-	windowLua string
-	//go:embed lua/record.lua
-	recordLua string
-	//go:embed lua/decide.lua
-	decideLua string
-	//go:embed lua/main.lua
-	mainLua string
-)
+//go:embed lua
+var luaFiles embed.FS
 
+// scriptSource joins the parts of the one script. Each uses those before it.
 func scriptSource() string {
-	return numberLua + bucketLua + windowLua + recordLua + decideLua + mainLua
+	var source []byte
+	for _, part := range []string{"format", "plain", "number", "bucket", "window", "record", "decide", "main"} {
+		text, _ := luaFiles.ReadFile("lua/" + part + ".lua") // embedded, so it is there
+		source = append(source, text...)
+	}
+	return string(source)
 }
 
-// An operation is what a call asks of the script, as numbered in main.lua.
+// An operation is what a call asks of the script, as the script numbers it.
 type operation byte
 
 const (
@@ -43,7 +36,7 @@ const (
 	opInspect
 )
 
-// The flags of a claim, and of its outcome, as in decide.lua.
+// The flags of a claim, and of its outcome, as in format.lua.
 const (
 	flagMonitor = 1 << iota
 	flagQuota

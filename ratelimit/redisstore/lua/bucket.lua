@@ -46,7 +46,7 @@ function Bucket.clear(record)
 end
 
 function Bucket.load(record, value, position)
-  record.owed, record.part = unpack('<dd', value, position)
+  record.owed, record.part = unpack(DEBT, value, position)
 end
 
 function Bucket.used(record, limit)
@@ -94,13 +94,13 @@ function Bucket.refund(record, limit, cost, receipt)
   record.stamp = record.now
 end
 
--- Bucket.lifetime returns about how long after its stamp the bucket is full. Expiry
--- has a second to spare, which covers the rounding.
+-- Bucket.lifetime returns about how long after its stamp the bucket is full.
+-- Expiry has a second to spare, which covers the rounding.
 function Bucket.lifetime(record)
   local parts = record.owed * record.limit.period + record.part
   return parts > 0 and min(parts / record.limit.count + 1, NEVER) or 0
 end
 
-function Bucket.save(record, head, expiry)
-  call('SET', record.key, head .. pack('<dd', record.owed, record.part), 'EXAT', expiry)
+function Bucket.save(record, head, expires)
+  call('SET', record.key, head .. pack(DEBT, record.owed, record.part), 'PXAT', expires)
 end

@@ -1,8 +1,5 @@
 -- This file follows decide.go of the package ratelimit step by step.
 
-local MONITOR, QUOTA = 1, 2 -- the flags of a claim
-local OK, CHARGED, BANNED, NEW_BAN, UNLABELED = 1, 2, 4, 8, 16 -- and of its outcome
-local OUTCOME = '<Bddddddd' -- flags, wait, remaining, reset, ban left, and the receipt: at, owed, part
 local MAX_SIZE = 999999999999999
 local REFUSALS_KEPT = 60 * SECOND
 

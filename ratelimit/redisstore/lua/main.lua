@@ -1,10 +1,4 @@
--- The script runs a batch of calls. ARGV[1] holds them end to end: an operation,
--- a number of claims, and the claims, each for the next of KEYS. The reply has
--- a string or an error for each call.
-local DECIDE, CHECK = 1, 2
-local CLAIM = '<c25BdddBc0' -- limit, flags, cost, maxWait, span, text
-
--- The other operations take one claim.
+-- The operations other than DECIDE and CHECK take one claim.
 local operations = {
   [3] = function(record, claim) -- refund
     if record.known and record.limit.kind == claim.limit.kind then
@@ -54,27 +48,29 @@ local operations = {
   end,
 }
 
-local keys, batch, position, key = KEYS, ARGV[1], 1, 0
-local claims, replies = {}, {}
-while position <= #batch do
-  local operation, n, readable
-  readable, operation, n, position = true, unpack('<BI4', batch, position)
+local claims = {} -- used again by each call
+
+local function run(request, firstKey)
+  local operation, n, position = unpack(CALL, request)
   for i = 1, n do
     local claim, limit = claims[i] or {}, nil
-    limit, claim.flags, claim.cost, claim.maxWait, claim.span, claim.text, position = unpack(CLAIM, batch, position)
-    key, claims[i], claim.limit = key + 1, claim, limits[limit]
-    claim.record = open(keys[key], claim.limit)
-    readable = readable and claim.record
+    limit, claim.flags, claim.cost, claim.maxWait, claim.span, claim.text, position = unpack(CLAIM, request, position)
+    claims[i], claim.limit = claim, limits[limit]
+    claim.record = open(KEYS[firstKey + i - 1], claim.limit)
+    if not claim.record then
+      return { err = 'FORMAT unknown' }
+    end
   end
-  local reply
-  if not readable then
-    reply = { err = 'FORMAT' }
-  elseif operation <= CHECK then
-    reply = decide(claims, n, operation == DECIDE)
-  else
-    reply = operations[operation](claims[1].record, claims[1])
+  if operation <= CHECK then
+    return decide(claims, n, operation == DECIDE)
   end
-  replies[#replies + 1] = reply or ''
+  return operations[operation](claims[1].record, claims[1]) or ''
+end
+
+local key = 1
+for i, request in ipairs(ARGV) do
+  replies[i] = replies[i] or run(request, key)
+  key = key + select(2, unpack(CALL, request))
 end
 saveAll()
 return replies

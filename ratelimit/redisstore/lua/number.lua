@@ -1,11 +1,3 @@
--- Lua's numbers are doubles, which hold whole numbers exactly up to 2^53. Every
--- number here is whole, and no larger than EXACT unless it is an instant, so
--- that the sum of two is exact too. Times are in microseconds.
-local EXACT = 2 ^ 52
-local NEVER = EXACT
-
-local call, pack, unpack, min, max = redis.call, struct.pack, struct.unpack, math.min, math.max
-
 local function divide(a, d)
   local remainder = a % d
   return (a - remainder) / d, remainder

@@ -1,18 +1,11 @@
--- A record is all that is known of one key in one zone, and is one string in
--- Redis: a head, then what its kind of limit stores. Each is read once, and
--- written once when the script ends.
-local FORMAT = 1
-local HEAD = '<Bc25ddddBc0' -- format, limit, stamp, bannedUntil, keptUntil, refusals, label
-local LAST_FIXED_BYTE = '337' -- of the longest head and the counters after it
-local SECOND = 1000000
-
-local time = call('TIME')
-local now = time[1] * SECOND + time[2]
+-- A record is a key's value, decoded. Each is read once, and written once when
+-- the script ends.
 
 -- limits decodes each limit once, so equal limits are one table.
 local limits = setmetatable({}, { __index = function(known, encoded)
-  local kind, size, count, period = unpack('<Bddd', encoded)
-  known[encoded] = { kind = kind == 1 and Bucket or Window, size = size, count = count, period = period, encoded = encoded }
+  local kind, size, count, period = unpack(LIMIT, encoded)
+  kind = kind == BUCKET and Bucket or Window
+  known[encoded] = { kind = kind, size = size, count = count, period = period, encoded = encoded }
   return known[encoded]
 end })
 
@@ -26,15 +19,12 @@ local function forget(record, limit)
 end
 
 local function read(key)
-  local value = redis.pcall('GETRANGE', key, '0', LAST_FIXED_BYTE)
+  local value = try('GETRANGE', key, '0', LAST_FIXED_BYTE)
   if value == '' then
     return { key = key, now = now }
-  elseif type(value) == 'table' then
-    if not value.err:find('WRONGTYPE', 1, true) then
-      error(value)
-    end
-    return nil
-  elseif value:byte() ~= FORMAT then
+  elseif value.err and not value.err:find('WRONGTYPE', 1, true) then
+    error(value)
+  elseif not readable(value) then
     return nil
   end
   local _, limit, stamp, bannedUntil, keptUntil, refusals, label, position = unpack(HEAD, value)
@@ -65,9 +55,8 @@ local function touch(record)
   end
 end
 
--- saveAll writes every changed record, with the second at which it expires.
+-- saveAll writes every changed record, or deletes it if it is as good as new.
 local function saveAll()
-  local digits = {} -- Redis would print some large numbers with an exponent
   for i = 1, #changed do
     local record = changed[i]
     local limit = record.limit
@@ -75,11 +64,9 @@ local function saveAll()
     if last <= record.now then
       call('DEL', record.key)
     else
-      local second = (last - last % SECOND) / SECOND + 2
-      digits[second] = digits[second] or string.format('%.0f', second)
       local head = pack(HEAD, FORMAT, limit.encoded, record.stamp, record.bannedUntil, record.keptUntil,
         record.refusals, #record.label, record.label)
-      limit.kind.save(record, head, digits[second])
+      limit.kind.save(record, head, expiry(last))
     end
   end
 end

@@ -134,7 +134,7 @@ end
 
 -- Window.save writes what changed. Once most marks are dead it writes the value
 -- anew without them.
-function Window.save(record, head, expiry)
+function Window.save(record, head, expires)
   local first, stop = record.first, record.stop
   local from, marks = max(record.unsaved, first), {}
   for i = from, stop - 1 do
@@ -144,12 +144,12 @@ function Window.save(record, head, expiry)
 
   if record.rewrite or first > stop - first then
     local counters = pack(COUNTERS, record.base, record.total, 0, stop - first)
-    call('SET', record.key, head .. counters .. readMarks(record, first, from) .. marks, 'EXAT', expiry)
+    call('SET', record.key, head .. counters .. readMarks(record, first, from) .. marks, 'PXAT', expires)
     return
   end
   call('SETRANGE', record.key, 0, head .. pack(COUNTERS, record.base, record.total, first, stop))
   if from < stop then
     call('SETRANGE', record.key, record.offset + from * MARK_SIZE, marks)
   end
-  call('EXPIREAT', record.key, expiry)
+  call('PEXPIREAT', record.key, expires)
 end

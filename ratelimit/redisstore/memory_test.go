@@ -1,0 +1,104 @@
+package redisstore
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// answered returns a claim as the server left it: refused for the wait, or
+// passed if that is zero.
+func answered(key ratelimit.Key, wait time.Duration, change ...func(*Claim)) Claim {
+	c := claim("z", key, tokenBucket(1, time.Second, 5), 2)
+	c.OK, c.RetryAfter = wait == 0, wait
+	for _, f := range change {
+		f(&c)
+	}
+	c.rule = must(ruleOf(c.Limit))
+	return c
+}
+
+func TestHowLongARefusalIsRemembered(t *testing.T) {
+	const ms = time.Millisecond
+	for name, test := range map[string]struct {
+		claim Claim
+		life  time.Duration
+	}{
+		"up to its wait":       {answered(alice, 300*ms), 300 * ms},
+		"until it may queue":   {answered(alice, 2300*ms, func(c *Claim) { c.MaxWait = 2 * time.Second }), 300 * ms},
+		"until its ban ends":   {answered(alice, day, func(c *Claim) { c.Banned, c.banLeft = true, 200*ms }), 200 * ms},
+		"less than a second":   {answered(alice, day), maxAge},
+		"though it never ends": {answered(alice, ratelimit.Never), maxAge},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m, sent := newMemory(), time.Now()
+				time.Sleep(10 * ms) // the round trip
+				m.remember(opDecide, []Claim{test.claim}, sent)
+				time.Sleep(test.life - 11*ms)
+
+				claims := []Claim{test.claim}
+				equal(t, "the first caller is sent to refresh it", !m.recall(opDecide, claims, time.Now()), test.life > refreshAge)
+				equal(t, "recalled just before", m.recall(opDecide, claims, time.Now()), true)
+				equal(t, "RetryAfter", claims[0].RetryAfter, shorten(test.claim.RetryAfter, test.life-11*ms))
+				equal(t, "recalled at the end", m.recall(opDecide, claims, time.Now().Add(ms)), false)
+			})
+		})
+	}
+}
+
+func TestWhatARememberedRefusalAnswers(t *testing.T) {
+	refused, passed := answered(alice, day), answered(bob, 0)
+	monitored := answered(alice, day, func(c *Claim) { c.Monitor = true })
+	for name, test := range map[string]struct {
+		seen, asked []Claim
+		recalled    bool
+	}{
+		"the same decision":    {[]Claim{refused, passed}, []Claim{passed, refused}, true},
+		"a smaller cost":       {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Cost = 1 })}, false},
+		"another limit":        {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Limit = window(5, day) })}, false},
+		"another zone":         {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Zone = "y" })}, false},
+		"a claim that waits":   {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.MaxWait = year })}, false},
+		"an unknown companion": {[]Claim{refused}, []Claim{refused, passed}, false},
+		"its companion alone":  {[]Claim{refused, passed}, []Claim{passed}, false},
+		"half of a double":     {[]Claim{answered(alice, 0), refused}, []Claim{refused}, false},
+		"a monitor alone":      {[]Claim{monitored}, []Claim{monitored}, true},
+		"a monitor and others": {[]Claim{monitored, passed, answered(numbered(1), day)}, []Claim{monitored, passed}, false},
+	} {
+		m, now := newMemory(), time.Now()
+		m.remember(opDecide, test.seen, now)
+		equal(t, name, m.recall(opDecide, test.asked, now), test.recalled)
+	}
+}
+
+func TestAnAnswerFromBeforeAResetIsNotRemembered(t *testing.T) {
+	m, sent, claims := newMemory(), time.Now(), []Claim{answered(alice, day)}
+	m.forget(claims[0].bucket())
+	m.remember(opDecide, claims, sent)
+	equal(t, "recalled", m.recall(opDecide, claims, sent), false)
+}
+
+func TestMemoryIsBoundedAndKeepsItsCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, flooder := newMemory(), []Claim{answered(alice, day)}
+		held := func() (n int) {
+			m.walk(func(s *memoryShard) { n += len(s.memos) })
+			return n
+		}
+		m.remember(opDecide, flooder, time.Now())
+		m.recall(opDecide, flooder, time.Now())
+		for i := range 3 * memoryShards * memosPerShard {
+			m.remember(opDecide, []Claim{answered(numbered(i), day)}, time.Now())
+		}
+		equal(t, "memos", held(), memoryShards*memosPerShard)
+		equal(t, "the flooder is recalled", m.recall(opDecide, flooder, time.Now()), true)
+
+		time.Sleep(time.Second)
+		var counted int64
+		m.collect(func(_ bucket, _ rule, refusals int64) { counted += refusals })
+		equal(t, "refusals", counted, 2)
+		equal(t, "memos when idle", held(), 0)
+	})
+}
