@@ -83,10 +83,10 @@ func (s *shard) weakest(most int, keep Key, current *Limit) (best victim, sample
 	return best, samples
 }
 
-// evict forgets one key, and reports whether it found one to forget. The caller
-// holds home. Other shards are asked when home offers too little choice, and
-// only if they are free, since waiting for them could deadlock.
-func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
+// vacateWeakest vacates one key, and reports whether it found one that may go.
+// The caller holds home. Other shards are asked when home offers too little
+// choice, and only if they are free, since waiting for them could deadlock.
+func (t *Table) vacateWeakest(home *shard, keep Key, current *Limit) bool {
 	release := func(s *shard) {
 		if s != home {
 			s.mu.Unlock()
@@ -102,11 +102,15 @@ func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
 		if !s.mu.TryLock() {
 			continue
 		}
-		s.latest = max(s.latest, home.latest)
-		v, n := s.weakest(max(manySamples/len(t.shards), 1), keep, current)
-		samples += n
-		if v.goesBefore(best) {
-			s, best = best.shard, v
+		// A shard much smaller than home is spared. Once drained, it could not
+		// make room for a newcomer while the others are busy.
+		if best.standing == pinned || 2*len(s.entries) > len(home.entries) {
+			s.latest = max(s.latest, home.latest)
+			v, n := s.weakest(max(manySamples/len(t.shards), 1), keep, current)
+			samples += n
+			if v.goesBefore(best) {
+				s, best = best.shard, v
+			}
 		}
 		release(s)
 	}
@@ -117,22 +121,35 @@ func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
 	if best.standing != asNew {
 		t.evictions.Add(1)
 	}
-	best.shard.remove(best.entry)
+	best.shard.vacate(best.entry)
 	return true
 }
 
-// reserveKey counts one more key, evicting first if the table is full.
+// evict is vacateWeakest for a caller that does not need the place.
+func (t *Table) evict(home *shard, keep Key, current *Limit) bool {
+	found := t.vacateWeakest(home, keep, current)
+	if found {
+		t.keys.Add(-1)
+	}
+	return found
+}
+
+// reserveKey counts one more key. In a full table it takes over the place of
+// another, so that no other shard can take it first.
 func (t *Table) reserveKey(home *shard, key Key, current *Limit) {
-	for evicted := 0; ; {
+	for {
 		n := t.keys.Load()
-		if n < t.maxKeys.Load() && t.bytes()+bytesPerKey <= t.maxBytes.Load() {
-			if t.keys.CompareAndSwap(n, n+1) {
-				return
-			}
-		} else if evicted++; evicted > maxEvictions || !t.evict(home, key, current) {
-			t.keys.Add(1)
+		if n >= t.maxKeys.Load() || t.bytes()+bytesPerKey > t.maxBytes.Load() {
+			break
+		}
+		if t.keys.CompareAndSwap(n, n+1) {
 			return
 		}
+	}
+	if !t.vacateWeakest(home, key, current) {
+		t.keys.Add(1)
+	} else if t.overBounds() {
+		t.evict(home, key, current) // so that an excess dwindles
 	}
 }
 

@@ -114,6 +114,18 @@ func TestKeysInFlightOrWaitingAreNeverEvicted(t *testing.T) {
 	f.stand("w", waiting)
 }
 
+func TestExcessDwindlesOnceKeysMayGo(t *testing.T) {
+	f := newFixture(t, bucketOf(1, time.Hour, 1), Options{MaxKeys: 5})
+	for i := range 10 {
+		f.passes(Demand{Key: client(i)})
+		f.queued(Demand{Key: client(i), MaxWait: time.Hour})
+	}
+	equal(t, "keys while all wait", f.table.Stats().Keys, 10)
+	f.advance(time.Hour)
+	f.flood(5)
+	equal(t, "keys", f.table.Stats().Keys, 5)
+}
+
 func TestOnlyKeyThatMayGoIsFound(t *testing.T) {
 	f := newFixture(t, inFlightOf(1), Options{MaxKeys: 50})
 	for i := range 50 {
@@ -129,8 +141,8 @@ func TestKeyCountNeverPassesCapacity(t *testing.T) {
 		inParallel(8, func(id int) {
 			for i := range 1000 {
 				key := strconv.Itoa(id*1000 + i)
-				if !f.limiter.Allow(key).OK || f.limiter.Len() > capacity {
-					t.Errorf("a newcomer was refused, or there are over %d keys", capacity)
+				if ok, keys := f.limiter.Allow(key).OK, f.limiter.Len(); !ok || keys > capacity {
+					t.Errorf("the newcomer's OK is %v, with %d keys of %d", ok, keys, capacity)
 					return
 				}
 				if i%3 == 0 {

@@ -214,6 +214,7 @@ func checkTable(t *testing.T, table *Table) {
 	want := Stats{Evictions: table.Stats().Evictions}
 	for i := range table.shards {
 		s := &table.shards[i]
+		s.mu.Lock() // a timer may still be finishing
 		slots, details := 0, 0
 		for _, slot := range s.index {
 			if slot != 0 {
@@ -237,6 +238,7 @@ func checkTable(t *testing.T, table *Table) {
 		}
 		equal(t, "index slots in use", slots, len(s.entries))
 		equal(t, "details in use", len(s.details)-len(s.vacant), details)
+		s.mu.Unlock()
 	}
 	equal(t, "stats", table.Stats(), want)
 }

@@ -23,6 +23,7 @@ func TestInspectSpendsNothing(t *testing.T) {
 
 func TestBanByHand(t *testing.T) {
 	f := newFixture(t, bucketOf(1, time.Second, 5), Options{})
+	f.advance(time.Hour)
 	f.passes(Demand{})
 	f.table.Ban(Key{}, f.limit, Never)
 	f.advance(time.Hour)

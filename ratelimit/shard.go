@@ -81,8 +81,14 @@ func (s *shard) findOrInsert(key Key, hash uint64, limit *Limit) *entry {
 	return &s.entries[len(s.entries)-1]
 }
 
-// remove fills the gap with the last entry.
 func (s *shard) remove(e *entry) {
+	s.vacate(e)
+	s.table.keys.Add(-1)
+}
+
+// vacate removes e but leaves it counted in Table.keys. The last entry fills
+// the gap.
+func (s *shard) vacate(e *entry) {
 	s.dropDetail(e)
 	slot := s.slotOf(e.key())
 	position := s.index[slot] & s.mask()
@@ -93,7 +99,6 @@ func (s *shard) remove(e *entry) {
 		*e = *last
 	}
 	s.entries = s.entries[:len(s.entries)-1]
-	s.table.keys.Add(-1)
 }
 
 func (s *shard) link(hash uint64, position int) {

@@ -126,7 +126,7 @@ func TestDamagedSnapshots(t *testing.T) {
 		return must(NewTable(Options{Shards: 1})).Restore(snapshot, 0, nil)
 	}
 	whole, clean := formatOne(), 0
-	for length := range len(whole) {
+	for length := range whole {
 		restored, err := restore(whole[:length])
 		if err == nil {
 			equal(t, "keys before a cut between records", restored, clean)
