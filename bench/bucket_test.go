@@ -103,7 +103,7 @@ func BenchmarkFlood(b *testing.B) {
 		limiter := built(ratelimit.New(limit, ratelimit.Options{MaxKeys: keys}))
 		return func(v *visitor) bool { return limiter.Allow(v.text).OK }
 	}
-	visitors := sync.OnceValue(func() []visitor { return shuffledVisitors(10*capacity, 1) })
+	visitors := sync.OnceValue(func() []visitor { return shuffledVisitors(10*capacity, 2) })
 	for _, c := range []contender{{"ours", ours}, {"throttled", throttledBounded}, {"sharded-lru", shardedLRUBounded}} {
 		for threads := 1; threads <= 2; threads++ {
 			b.Run(fmt.Sprintf("capacity=%d,threads=%d/%s", capacity, threads, c.name), func(b *testing.B) {

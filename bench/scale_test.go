@@ -12,6 +12,7 @@ import (
 
 func liveHeap() float64 {
 	runtime.GC()
+	runtime.GC() // for what pools and finalizers held through the first
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc)
@@ -19,24 +20,29 @@ func liveHeap() float64 {
 
 // The time is that of filling a limiter, and B/key the heap that it then holds.
 func BenchmarkMemory(b *testing.B) {
-	const keys = 1_000_000
-	for _, c := range append([]contender{{"ours", ourTable}}, bucketPeers...) {
-		b.Run(fmt.Sprintf("keys=%d/%s", keys, c.name), func(b *testing.B) {
-			var admit admitFunc
-			var v visitor
-			before := liveHeap()
-			for b.Loop() {
-				admit = c.make(keys)
-				for i := range keys {
-					v.addr = addressOf(i)
-					v.text = v.addr.String()
-					admit(&v)
-				}
-			}
-			b.ReportMetric((liveHeap()-before)/keys, "B/key")
-			runtime.KeepAlive(admit)
-		})
+	ours := contender{"ours", ourTable}
+	for _, c := range append([]contender{ours}, bucketPeers...) {
+		fillAndWeigh(b, c, 100_000)
 	}
+	fillAndWeigh(b, ours, 1_000_000)
+}
+
+func fillAndWeigh(b *testing.B, c contender, keys int) {
+	b.Run(fmt.Sprintf("keys=%d/%s", keys, c.name), func(b *testing.B) {
+		var admit admitFunc
+		var v visitor
+		for b.Loop() {
+			admit = c.make(keys)
+			for i := range keys {
+				v.addr = addressOf(i)
+				v.text = v.addr.String()
+				admit(&v)
+			}
+		}
+		with := liveHeap()
+		runtime.KeepAlive(admit)
+		b.ReportMetric((with-liveHeap())/float64(keys), "B/key")
+	})
 }
 
 func BenchmarkListing(b *testing.B) {

@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	repeats := flag.Int("repeats", 5, "how many times to run each benchmark")
+	repeats := flag.Int("repeats", 3, "how many times to run each benchmark")
 	benchtime := flag.String("benchtime", "100ms", "how long each run lasts, as for go test")
 	filter := flag.String("bench", ".", "the benchmarks to run, as for go test")
 	flag.Parse()
