@@ -33,7 +33,7 @@ func init() {
 //	rate_limit [<matcher>] <global zone>... [{ <directive options> }]
 func parseDirective(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	h.Next()
-	d := &directive{parser: parser{h}, start: h.Token(), where: sitename.Of(h), own: newDraft(h.Token()), seen: seenOptions{}}
+	d := &directive{parser: parser{h}, start: h.Token(), where: []string{sitename.Of(h)}, own: newDraft(h.Token()), seen: seenOptions{}}
 	matcher, hasMatcher, err := h.MatcherToken()
 	switch {
 	case err != nil:
@@ -59,7 +59,7 @@ func parseDirective(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error)
 type directive struct {
 	parser
 	start   caddyfile.Token
-	where   []string // its site and matchers
+	where   []string // its site and matcher
 	handler Handler
 	seen    seenOptions
 	own     *draft // the zone of its line, or of a block with zone options

@@ -123,8 +123,10 @@ func (h *Handler) compileRules(ctx caddy.Context) ([]*rule, error) {
 		}
 		rule.directive, rule.Announcer = h, announcer
 		rule.Monitor = rule.Monitor || h.Monitor
-		if h.Distributed != nil && !h.Distributed.off && rule.Limit.Kind() != ratelimit.KindInFlight {
-			rule.Distributed = true
+		if h.Distributed != nil && !h.Distributed.off {
+			if rule.Distributed = rule.Limit.Kind() != ratelimit.KindInFlight; !rule.Distributed {
+				rule.warn("concurrent counts per node, whatever distributed says; divide the limit among the nodes")
+			}
 		}
 		rule.Metrics, rule.LogKey = !h.DisableMetrics, h.LogKey
 		rule.SweepInterval = cmp.Or(time.Duration(h.SweepInterval), time.Minute)

@@ -81,6 +81,7 @@ type server struct {
 	port, port2 string
 	adminAddr   string
 	env         []string
+	launcher    []string // a command that runs Caddy, if any
 
 	process *exec.Cmd
 	exited  chan struct{}
@@ -173,7 +174,8 @@ func (s *server) write(config string) string {
 }
 
 func (s *server) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, caddyBinary, args...)
+	args = slices.Concat(s.launcher, []string{caddyBinary}, args)
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.Env = s.dir, s.env
 	return cmd
 }

@@ -1,0 +1,113 @@
+package caddyratelimit
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/goleak"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+)
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "caddy-data")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	os.Setenv("XDG_DATA_HOME", dir)
+	caddy.DefaultStorage.Path = dir
+	m.Run()
+}
+
+// quiet decodes a config, with its admin endpoint and its logs off.
+func quiet(adapted []byte) (*caddy.Config, error) {
+	config := new(caddy.Config)
+	if err := json.Unmarshal(caddy.RemoveMetaFields(adapted), config); err != nil {
+		return nil, err
+	}
+	config.Admin = &caddy.AdminConfig{Disabled: true, Config: &caddy.ConfigSettings{Persist: new(false)}}
+	config.Logging = &caddy.Logging{Logs: map[string]*caddy.CustomLog{
+		"default": {BaseLog: caddy.BaseLog{WriterRaw: json.RawMessage(`{"output": "discard"}`)}},
+	}}
+	return config, nil
+}
+
+// validate does what "caddy validate" does.
+func validate(adapted []byte) error {
+	config, err := quiet(adapted)
+	if err != nil {
+		return err
+	}
+	return caddy.Validate(config)
+}
+
+// provision returns the first handler of a site, and a request for it.
+func provision(t *testing.T, directives string) (*Handler, *http.Request) {
+	t.Helper()
+	config, err := quiet(mustAdapt(t, inSite(directives)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, err := caddy.ProvisionContext(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	app, err := loadApp[*App](ctx, appName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	h, r := app.handlers[0], httptest.NewRequestWithContext(context.Background(), http.MethodGet, "/", nil)
+	r.Header.Set("X-Api-Key", "3f8a1c9e7b2d4f60a5c8e1b7d9f2a4c6")
+	return h, caddyhttp.PrepareRequest(r, caddy.NewReplacer(), nil, h.server)
+}
+
+func TestAdmittingAllocatesNothing(t *testing.T) {
+	for name, directives := range map[string]string{
+		"key ip":      "rate_limit 1000000r/s",
+		"header key":  "rate_limit 1000000r/s key header X-Api-Key",
+		"missing key": "rate_limit 1000000r/s key header X-Absent",
+		"template":    "rate_limit 1000000r/s key {remote_host}/{header.X-Api-Key}",
+		"three zones": options("zone a 1000000r/s; zone b 1000000r/s key global; " + block("zone c", "concurrent 5")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, r := provision(t, directives)
+			w, passed := httptest.NewRecorder(), 0
+			var next caddyhttp.Handler = caddyhttp.HandlerFunc(func(got http.ResponseWriter, _ *http.Request) error {
+				if got == w {
+					passed++
+				}
+				return nil
+			})
+			// The race detector makes sync.Pool drop a quarter of what it gets, so
+			// this takes the best of several single runs.
+			fewest := 1e9
+			for range 100 {
+				fewest = min(fewest, testing.AllocsPerRun(1, func() { _ = h.ServeHTTP(w, r, next) }))
+			}
+			if fewest != 0 || passed != 200 {
+				t.Errorf("%v allocations, and %d of 200 requests passed with their own writer", fewest, passed)
+			}
+		})
+	}
+}
+
+func TestValidateStartsNothing(t *testing.T) {
+	adapted := mustAdapt(t, "{\n"+options("redis redis://127.0.0.1:1; persist")+"\n}\n"+inSite("rate_limit 1r/s distributed"))
+	if err := validate(mustAdapt(t, inSite("respond ok"))); err != nil { // starts what Caddy itself does
+		t.Fatal(err)
+	}
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("github.com/caddyserver/certmagic.(*Cache).maintainAssets"))
+	if err := validate(adapted); err != nil {
+		t.Fatal(err)
+	}
+	if zone.Live() != nil {
+		t.Error("the zones went live")
+	}
+}
