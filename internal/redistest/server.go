@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -87,12 +88,19 @@ func binary(t testing.TB) string {
 	return ""
 }
 
-// freePort picks below the range that systems give to outgoing connections, so
-// that the port is still free when a killed server restarts.
+// Ports lie below the range that systems give to outgoing connections, and are
+// taken in turn, so that one is still free when its killed server restarts.
+const firstPort, portCount = 29_000, 3_700
+
+var (
+	portOffset = rand.IntN(portCount)
+	portsTaken atomic.Int32
+)
+
 func freePort(t testing.TB) string {
 	t.Helper()
 	for range 100 {
-		port := strconv.Itoa(10_000 + rand.IntN(10_000))
+		port := strconv.Itoa(firstPort + (portOffset+int(portsTaken.Add(1)))%portCount)
 		if l, err := net.Listen("tcp", net.JoinHostPort(host, port)); err == nil {
 			l.Close()
 			return port

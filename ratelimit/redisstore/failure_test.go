@@ -245,3 +245,17 @@ func TestASlotThatMoves(t *testing.T) {
 	equal(t, "Remaining after MOVED", decide(t, s, c).Remaining, 997)
 	changes.expect()
 }
+
+func TestOneDeadMasterIsOneOutage(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	s, changes := watched(t, cluster.URL(), ample)
+	awaitUp(t, s)
+	cluster[0].Kill()
+	awaitDown(t, s)
+	cluster[0].Restart()
+	changes.expect("redisstore: ", "up")
+	for i := range 20 {
+		noError(t, try(s, numbered(i)))
+	}
+}

@@ -15,7 +15,12 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// The client's Cluster code has goroutines that sleep a few seconds past Close.
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/valkey-io/valkey-go.(*clusterClient)._refresh.func2"),
+		goleak.IgnoreAnyFunction("github.com/valkey-io/valkey-go.(*call).DelayDo.func1"))
+}
 
 // ample is a timeout that a loaded machine does not reach.
 const ample = 20 * time.Second
