@@ -63,8 +63,11 @@ type storeKey struct {
 
 type pooledStore struct{ *redisstore.Store }
 
+// closeDelay lets the requests of a replaced config finish with its store.
+const closeDelay = 5 * time.Second
+
 func (s pooledStore) Destruct() error {
-	s.Close()
+	time.AfterFunc(closeDelay, s.Close)
 	return nil
 }
 
@@ -77,7 +80,7 @@ func (r *Redis) fleet() (fleet *zone.Fleet, release func(), err error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("the URL: %w", err)
 	}
-	key := storeKey{url, r.Prefix, time.Duration(r.Timeout)}
+	key := storeKey{url, cmp.Or(r.Prefix, redisstore.DefaultPrefix), cmp.Or(time.Duration(r.Timeout), redisstore.DefaultTimeout)}
 	pooled, _, err := stores.LoadOrNew(key, func() (caddy.Destructor, error) {
 		store, err := redisstore.New(redisstore.Options{URL: url, Timeout: key.timeout, Prefix: key.prefix, OnChange: logRedisChange})
 		return pooledStore{store}, err

@@ -73,14 +73,13 @@ func (s *sharedCounts) all(ctx context.Context) iter.Seq2[ratelimit.Status, erro
 	return s.Store.All(ctx, s.name, s.zone.limitFor)
 }
 
-// Changes apply to this node's fallback counts too.
-
+// ban leaves this node's fallback counts alone: a reset through another node
+// could not lift it there.
 func (s *sharedCounts) ban(ctx context.Context, key ratelimit.Key, d time.Duration) error {
-	if err := s.Store.Ban(ctx, s.name, key, s.zone.Limit, d); err != nil {
-		return err
-	}
-	return localCounts{s.zone}.ban(ctx, key, d)
+	return s.Store.Ban(ctx, s.name, key, s.zone.Limit, d)
 }
+
+// Resets apply to this node's fallback counts too, even while Redis is down.
 
 func (s *sharedCounts) reset(ctx context.Context, key ratelimit.Key) error {
 	s.zone.table.Reset(key)

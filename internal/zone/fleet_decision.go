@@ -29,25 +29,24 @@ func (f *fleetClaims) reset() {
 	}
 }
 
-// decideInFleet completes a decision, given the verdict of this node's zones.
+// decideInFleet completes a decision, given the verdict of this node's zones. It
+// awaits Redis even if the client has left, or a charge could not be handed back.
 func (d *Decision) decideInFleet(ctx context.Context, local Verdict) Verdict {
 	f := &d.fleet
 	fleet := f.zones[0].shared.Fleet
-	f.reservePlaces()
+	ctx = context.WithoutCancel(ctx)
 
 	pass, err := false, error(nil)
 	if local == Refused {
 		err = fleet.Store.Check(ctx, f.claims) // for the longest Retry-After
 	} else {
+		f.reservePlaces()
 		pass, err = fleet.Store.Decide(ctx, f.claims)
+		if f.delay() == 0 {
+			f.stopHolding()
+		}
 	}
-	if !slices.ContainsFunc(f.claims, func(c redisstore.Claim) bool { return pass && c.Queued }) {
-		f.stopHolding()
-	}
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return Abandoned
-	case err != nil:
+	if err != nil {
 		return d.decideWithoutRedis(fleet, local)
 	}
 	for i, position := range f.positions {
@@ -65,7 +64,6 @@ func (d *Decision) decideWithoutRedis(fleet *Fleet, local Verdict) Verdict {
 	for i, z := range f.zones {
 		z.redisErrors.Add(1)
 		enforced = enforced || !z.Monitor
-		f.claims[i].Outcome = ratelimit.Outcome{}
 		d.claims[f.positions[i]].Quota = false // nobody knows what remains
 	}
 	switch {
@@ -95,7 +93,8 @@ func (d *Decision) decideWithoutRedis(fleet *Fleet, local Verdict) Verdict {
 	return Admitted
 }
 
-// reservePlaces lets a claim wait only where this node has room to hold it.
+// reservePlaces lets a claim wait only where this node has room to hold it. The
+// place is taken before Redis answers, since a turn cannot always be given back.
 func (f *fleetClaims) reservePlaces() {
 	for i, z := range f.zones {
 		if z.Wait == 0 || z.Monitor {
@@ -117,15 +116,17 @@ func (f *fleetClaims) stopHolding() {
 	f.holding = f.holding[:0]
 }
 
-// wait sleeps until the latest turn that Redis gave.
+// delay returns the time until the latest turn that Redis gave.
+func (f *fleetClaims) delay() (longest time.Duration) {
+	for i := range f.claims {
+		longest = max(longest, f.claims[i].Delay)
+	}
+	return longest
+}
+
 func (f *fleetClaims) wait(ctx context.Context) Verdict {
 	defer f.stopHolding()
-	var delay time.Duration
-	for i := range f.claims {
-		if f.claims[i].Queued {
-			delay = max(delay, f.claims[i].Delay)
-		}
-	}
+	delay := f.delay()
 	if delay == 0 {
 		return Admitted
 	}
@@ -139,7 +140,6 @@ func (f *fleetClaims) wait(ctx context.Context) Verdict {
 	}
 }
 
-// handBack does not use the request's context, which may be why it is called.
 func (f *fleetClaims) handBack(position int) {
 	i := slices.Index(f.positions, position)
 	if z := f.zones[i]; z.shared.Store.Return(context.Background(), &f.claims[i]) != nil {
