@@ -104,8 +104,13 @@ func (z *Zone) compileKey(r *rule) error {
 // it is so in mholt/caddy-ratelimit.
 func (z *Zone) hasLegacyKey() bool { return z.Key == "" && z.MaxEvents != 0 }
 
-func (z *Zone) compileExempt(r *rule) error {
-	for _, word := range z.Exempt {
+func (z *Zone) compileExempt(r *rule) (err error) {
+	r.exempt, err = parseNetworks("exempt", z.Exempt)
+	return err
+}
+
+func parseNetworks(option string, words []string) (networks []netip.Prefix, err error) {
+	for _, word := range words {
 		ranges := []string{word}
 		if word == "private_ranges" {
 			ranges = caddyhttp.PrivateRangesCIDR()
@@ -113,15 +118,15 @@ func (z *Zone) compileExempt(r *rule) error {
 		for _, text := range ranges {
 			network, err := caddyhttp.CIDRExpressionToPrefix(text)
 			if err != nil {
-				return badOption("exempt", "exempt takes addresses, networks such as 10.0.0.0/8, or private_ranges, not %q", word)
+				return nil, badOption(option, "%s takes addresses, networks such as 10.0.0.0/8, or private_ranges, not %q", option, word)
 			}
 			if addr := keys.Unmap(network.Addr()); addr.Is4() && network.Bits() >= 96 {
 				network = netip.PrefixFrom(addr, network.Bits()-96)
 			}
-			r.exempt = append(r.exempt, network)
+			networks = append(networks, network)
 		}
 	}
-	return nil
+	return networks, nil
 }
 
 var onePlaceholder = regexp.MustCompile(`^\{([^{}]+)\}$`)
