@@ -5,9 +5,10 @@ GOLANGCI_LINT_VERSION := v2.15.0
 
 XCADDY := bin/tools/xcaddy-$(XCADDY_VERSION)/xcaddy
 GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
-SOURCES := go.mod go.sum $(wildcard *.go) $(shell find internal ratelimit -type f)
+SOURCES := go.mod go.sum $(wildcard *.go) $(shell find internal ratelimit -type f ! -path '*/testdata/*')
+FUZZ_TIME := 2m
 
-.PHONY: run build test lint cross bench load soak fuzz
+.PHONY: run build test lint cross installs bench soak fuzz
 
 run: bin/caddy
 	bin/caddy run --config Caddyfile.example --adapter caddyfile
@@ -18,14 +19,38 @@ bin/caddy: $(XCADDY) $(SOURCES)
 	$(XCADDY) build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $@
 
 test:
-	go test -race -timeout 20m ./...
+	go test -race -timeout 30m ./...
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
-		echo "Skipped the Redis tests: there is no redis-server or valkey-server on PATH."
-	@command -v chromium >/dev/null || echo "Skipped the browser tests: there is no chromium on PATH."
+		echo "Skipped the tests that need Redis: there is no redis-server or valkey-server on PATH."
+	@command -v chromium >/dev/null || echo "Skipped the tests that need a browser: there is no chromium on PATH."
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run ./...
 	cd bench && ../$(GOLANGCI_LINT) run ./...
+
+cross:
+	for target in linux/arm64 linux/386 darwin/arm64 windows/amd64; do \
+		GOOS=$${target%/*} GOARCH=$${target#*/} go build . || exit; \
+	done
+	GOOS=linux GOARCH=386 go test ./ratelimit
+
+# Builds Caddy in each way that the README gives, and checks that it limits.
+installs: bin/caddy
+	XCADDY="$(CURDIR)/$(XCADDY)" CADDY_VERSION=$(CADDY_VERSION) go test -count=1 -timeout 30m -tags installs -run Install ./e2e
+
+# OTHER is the path of another Caddy binary to compare with.
+bench: bin/caddy
+	cd bench && go run ./report && go run ./load -other "$(abspath $(OTHER))"
+
+soak:
+	go test -race -count=1 -v -timeout 20m -run Soak ./e2e -soak 10m
+
+fuzz:
+	for package in $$(go list ./... | grep -v /e2e); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) $$package || exit; \
+		done; \
+	done
 
 $(XCADDY):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/caddyserver/xcaddy/cmd/xcaddy@$(XCADDY_VERSION)

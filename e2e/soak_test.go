@@ -1,0 +1,258 @@
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/redistest"
+)
+
+var soakTime = flag.Duration("soak", 12*time.Second, "how long the soak test runs")
+
+// The limits of the zones whose admissions the soak counts. The rest of each
+// config varies.
+const (
+	soakBurst, soakPerSecond = 20, 10
+	soakEvents, soakWindow   = 30, 2 * time.Second
+	soakConcurrent           = 3
+	soakMaxKeys              = 2000
+)
+
+func soakConfig(generation int) string {
+	return "{\nrate_limit {\npersist 500ms\nredis {env.REDIS_URL}\nzone site 100000r/s key global\n}\n}\n" + site(fmt.Sprintf(`
+		rate_limit site
+		rate_limit /bucket %[1]dr/s burst %[2]d
+		rate_limit /window {
+			events %[3]d
+			window %[4]v
+			headers x-ratelimit draft-10
+		}
+		rate_limit /concurrent {
+			concurrent %[5]d
+			wait 20ms
+		}
+		rate_limit /flood 1r/d name flood key header X-Api-Key {
+			max_keys %[6]d
+		}
+		rate_limit /paced %[7]dr/s burst 1 wait 50ms
+		rate_limit /login {
+			events %[7]d
+			window 1s
+			count_status 401
+			ban 200ms
+		}
+		rate_limit /plans {
+			rate %[7]dr/s
+			key header X-Api-Key
+			cost {header.X-Cost}
+			max_memory 64KiB
+			plans {header.X-Plan} {
+				pro 1000r/s
+				staff unlimited
+			}
+		}
+		rate_limit /shared {
+			zone "shared bucket" %[7]dr/s wait 50ms
+			zone "shared window" {
+				key ip
+				events %[7]d
+				window 1s
+			}
+			distributed
+		}
+		rate_limit 5r/s monitor name trial-%[8]d
+		reverse_proxy /concurrent {$UPSTREAM}
+		respond /login 401
+		respond ok`,
+		soakPerSecond, soakBurst, soakEvents, soakWindow, soakConcurrent, soakMaxKeys, 20+generation%30, generation%4))
+}
+
+// A soak is mixed traffic against a Caddy whose world keeps changing.
+type soak struct {
+	*server
+	ctx     context.Context
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	admitted map[string][]span
+	requests atomic.Int64
+}
+
+// A span holds the moment at which a request was decided.
+type span struct{ sent, answered time.Time }
+
+// repeat calls step until the soak ends.
+func (s *soak) repeat(pause time.Duration, step func(i int)) {
+	s.running.Go(func() {
+		for i := 0; s.ctx.Err() == nil; i++ {
+			step(i)
+			time.Sleep(pause)
+		}
+	})
+}
+
+// send ignores a broken connection, since a reload closes the idle ones.
+func (s *soak) send(c client, path string) (status int) {
+	sent := time.Now()
+	resp, err := c.try(http.MethodGet, path, "")
+	s.requests.Add(1)
+	if err == nil && !slices.Contains([]int{200, 401, 429}, resp.status) {
+		s.t.Errorf("%s answered %d", path, resp.status)
+	}
+	if resp.status == http.StatusOK && (path == "/bucket" || path == "/window") {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.admitted[path] = append(s.admitted[path], span{sent, time.Now()})
+	}
+	return resp.status
+}
+
+// expectNoExcess checks each run of admissions against what the limit allows in
+// the longest time that they can have taken.
+func (s *soak) expectNoExcess(path string, allowed func(time.Duration) int) {
+	spans := s.admitted[path]
+	slices.SortFunc(spans, func(a, b span) int { return a.sent.Compare(b.sent) })
+	if len(spans) < 10 {
+		s.t.Errorf("%s admitted only %d", path, len(spans))
+	}
+	for i, first := range spans {
+		end := first.answered
+		for n, other := range spans[i:min(i+500, len(spans))] {
+			if other.answered.After(end) {
+				end = other.answered
+			}
+			if took := end.Sub(first.sent); n+1 > allowed(took) {
+				s.t.Fatalf("%s admitted %d in %v", path, n+1, took)
+			}
+		}
+	}
+}
+
+func (s *soak) liveHeap() float64 {
+	s.admin().get("/debug/pprof/heap?gc=1")
+	return s.metric("go_memstats_heap_alloc_bytes")
+}
+
+func (s *soak) startTraffic() {
+	c := s.client()
+	paths := []string{"/bucket", "/window", "/concurrent", "/concurrent", "/paced", "/login", "/plans", "/shared"}
+	for worker := range 12 {
+		random := rand.New(rand.NewPCG(1, uint64(worker)))
+		s.repeat(5*time.Millisecond, func(int) {
+			s.send(c.with(
+				"X-Api-Key", fmt.Sprint(random.IntN(2000)), "X-Cost", fmt.Sprint(random.IntN(30)-2),
+				"X-Plan", []string{"", "pro", "staff"}[random.IntN(3)],
+			), paths[random.IntN(len(paths))])
+		})
+	}
+	s.repeat(0, func(i int) { s.send(c.with("X-Api-Key", fmt.Sprint("flood-", i)), "/flood") })
+	throttled := c.with("X-Api-Key", "throttled")
+	s.repeat(time.Second, func(int) {
+		if s.send(throttled, "/flood") == http.StatusOK {
+			s.t.Error("the flood freed a throttled key")
+		}
+	})
+}
+
+// operate reloads once a second, and calls the admin API in between.
+func (s *soak) operate(generation int, busyPort string) {
+	config, rejected := soakConfig(generation), generation%5 >= 3
+	switch generation % 5 {
+	case 3:
+		config += "http://127.0.0.1:" + busyPort + " {\nrate_limit 1r/s\n}\n"
+	case 4:
+		config += "http://127.0.0.1:{$PORT2} {\nrate_limit 1r/s {\nmatch path_regexp (\n}\n}\n"
+	}
+	if err := s.tryReload(config); (err != nil) != rejected {
+		s.t.Errorf("reload %d: %v", generation, err)
+	}
+	for _, call := range [][3]string{
+		{"GET", "/metrics"},
+		{"GET", "/rate_limit/top"},
+		{"POST", "/rate_limit/ban", `{"zone": "shared bucket", "key": "192.0.2.1", "for": "1s"}`},
+		{"POST", "/rate_limit/reset", `{"zone": "shared window", "all": true}`},
+		{"POST", "/rate_limit/reset", `{"zone": "site", "all": true}`},
+	} {
+		// The old admin server may still be closing, and Redis may be down.
+		if resp, err := s.admin().try(call[0], call[1], call[2]); err == nil && resp.status != 200 && resp.status != 503 {
+			s.t.Errorf("%s answered %d %s", call[1], resp.status, resp.body)
+		}
+	}
+}
+
+func TestSoak(t *testing.T) {
+	redis := redistest.Start(t, redistest.Options{})
+	var inFlight, overLimit atomic.Int64
+	upstream := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		if inFlight.Add(1) > soakConcurrent {
+			overLimit.Add(1)
+		}
+		time.Sleep(20 * time.Millisecond)
+		inFlight.Add(-1)
+	})}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = upstream.Serve(listener) }()
+	defer upstream.Close()
+	_, busyPort, _ := net.SplitHostPort(listener.Addr().String())
+
+	caddy := start(t, soakConfig(0), "REDIS_URL="+redis.URL(), "UPSTREAM="+listener.Addr().String())
+	caddy.client().with("X-Api-Key", "throttled", "Connection", "close").expectAdmitted("/flood", 1)
+	caddy.client().with("Connection", "close").expect("/shared", 200)
+	goroutines := caddy.metric("go_goroutines")
+
+	ctx, cancel := context.WithTimeout(t.Context(), *soakTime)
+	s := &soak{server: caddy, ctx: ctx, admitted: map[string][]span{}}
+	defer s.running.Wait()
+	defer cancel()
+	s.startTraffic()
+	var heaps []float64
+	generation := 0
+	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
+		generation++
+		s.operate(generation, busyPort)
+		switch generation % 8 {
+		case 2:
+			redis.Kill()
+		case 4:
+			redis.Restart()
+		case 6:
+			redis.Freeze()
+		case 7:
+			redis.Thaw()
+		}
+		if generation%5 == 1 {
+			heaps = append(heaps, s.liveHeap())
+		}
+	}
+	s.running.Wait()
+
+	s.expectNoExcess("/bucket", func(d time.Duration) int { return soakBurst + int(d.Seconds()*soakPerSecond) })
+	s.expectNoExcess("/window", func(d time.Duration) int { return soakEvents * (1 + int(d/soakWindow)) })
+	if overLimit.Load() > 0 {
+		t.Errorf("%d requests were in flight above the limit", overLimit.Load())
+	}
+	if keys := s.zone("flood").Keys; keys > soakMaxKeys {
+		t.Errorf("the flooded zone has %d keys", keys)
+	}
+	// A run of two minutes or more leaves enough to compare once Caddy is warm.
+	if third := len(heaps) / 3; third >= 8 && slices.Min(heaps[2*third:]) > 1.25*slices.Min(heaps[third:2*third]) {
+		t.Errorf("the heap grows: %.0f", heaps)
+	}
+	redis.Restart()
+	s.reload(soakConfig(0)) // closes the idle connections
+	eventually(t, "the goroutines to end", func() bool { return s.metric("go_goroutines") <= goroutines+5 })
+	t.Logf("%d requests and %d reloads; heap in bytes: %.0f; goroutines: %v before, %v after",
+		s.requests.Load(), generation, heaps, goroutines, s.metric("go_goroutines"))
+}
