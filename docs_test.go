@@ -1,0 +1,67 @@
+package caddyratelimit
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var (
+	fenced      = regexp.MustCompile("(?ms)^```(caddyfile|json)\n(.*?)^```")
+	wholeConfig = regexp.MustCompile(`^(\s*#.*\n)*(\{\n|&?\(|\S*[.:]\S*(, \S+)* \{\n)`)
+	link        = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+)
+
+func TestEveryConfigInTheDocsIsValid(t *testing.T) {
+	t.Setenv("REDIS_URL", "redis://127.0.0.1:6379")
+	t.Setenv("REDIS_PASSWORD", "secret")
+	checked := 0
+	for path, page := range readFiles(t, "README.md", "docs/*.md") {
+		for _, m := range fenced.FindAllStringSubmatch(page, -1) {
+			language, text := m[1], m[2]
+			adapted, err := []byte(text), error(nil)
+			switch {
+			case language == "caddyfile" && wholeConfig.MatchString(text):
+				adapted, err = adapt(text)
+			case language == "caddyfile":
+				adapted, err = adapt(inSite(text))
+			case strings.Contains(text, `"apps"`):
+			case strings.Contains(text, `"handler"`):
+				adapted = []byte(`{"apps": {"http": {"servers": {"s": {"routes": [{"handle": [` + text + `]}]}}}}}`)
+			default:
+				continue // an answer or a log line
+			}
+			if err == nil {
+				err = validate(adapted)
+			}
+			if checked++; err != nil {
+				t.Errorf("%s: %v, in:\n%s", path, err, text)
+			}
+		}
+	}
+	if checked < 20 {
+		t.Errorf("found only %d configs", checked)
+	}
+}
+
+func TestTheReferenceNamesEveryOption(t *testing.T) {
+	page := readFiles(t, "docs/reference.md")["docs/reference.md"]
+	for _, name := range slices.Concat(names(zoneOptions), names(directiveOptions), names(redisOptions)) {
+		if !strings.Contains(page, "| `"+name) {
+			t.Errorf("no row for %s", name)
+		}
+	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	for path, page := range readFiles(t, "README.md", "docs/*.md") {
+		for _, m := range link.FindAllStringSubmatch(page, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(path), m[1])); err != nil {
+				t.Errorf("%s: %v", path, err)
+			}
+		}
+	}
+}
