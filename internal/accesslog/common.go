@@ -1,0 +1,106 @@
+package accesslog
+
+import (
+	"errors"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// requestOpening ends the time and starts the request line.
+const requestOpening = `] "`
+
+var errCutOff = errors.New("it is cut off")
+
+// parseCommon reads the Common format, and what servers add to it by default:
+//
+//	[<vhost>] <client> <ident> <user> [<time>] "<request>" <status> <size> ["<referer>" "<agent>" ["<forwarded for>"]]
+func parseCommon(line string) (e Entry, err error) {
+	head, rest, _ := strings.Cut(line, requestOpening)
+	opening := strings.LastIndexByte(head, '[')
+	who := strings.Fields(head[:max(opening, 0)])
+	if len(head) == len(line) || len(who) < 3 {
+		return e, errFormat
+	}
+	if e.Start, e.Traits, err = parseTime(head[opening+1:]); err != nil {
+		return e, err
+	}
+	if len(who) > 3 && !isAddress(who[0]) && isAddress(who[1]) {
+		e.Host, who = who[0], who[1:]
+	}
+	e.RemoteIP, e.ClientIP = who[0], who[0]
+	if user := strings.Join(who[2:], " "); user != "-" && user != `""` {
+		e.User = user
+	}
+
+	request, rest, closed := unquote(rest)
+	status, rest := nextWord(rest)
+	size, rest := nextWord(rest)
+	if !closed || size == "" {
+		return e, errCutOff
+	}
+	if e.Status, err = strconv.Atoi(status); err != nil {
+		return e, errFormat
+	}
+	if e.Header, err = parseHeaders(rest); err != nil {
+		return e, err
+	}
+	e.Method, request = nextWord(request)
+	e.URI, request = nextWord(request)
+	if e.Proto = strings.TrimSpace(request); !strings.HasPrefix(e.Proto, "HTTP/") {
+		return e, ErrNoRequest
+	}
+	return e, nil
+}
+
+func parseHeaders(rest string) (http.Header, error) {
+	header := http.Header{}
+	for _, name := range []string{"Referer", "User-Agent", "X-Forwarded-For"} {
+		field, quoted := strings.CutPrefix(strings.TrimLeft(rest, " \t"), `"`)
+		if !quoted {
+			break
+		}
+		value, after, closed := unquote(field)
+		if !closed {
+			return nil, errCutOff
+		}
+		if rest = after; value != "-" && value != "" {
+			header[name] = []string{value}
+		}
+	}
+	return header, nil
+}
+
+func isAddress(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil
+}
+
+func nextWord(text string) (word, rest string) {
+	text = strings.TrimLeft(text, " \t")
+	if end := strings.IndexAny(text, " \t"); end >= 0 {
+		return text[:end], text[end:]
+	}
+	return text, ""
+}
+
+// unquote reads up to the closing quote. It undoes nginx's escapes, such as
+// \x22, and Apache's, such as \".
+func unquote(text string) (value, rest string, closed bool) {
+	var read []byte
+	for {
+		i := strings.IndexAny(text, `"\`)
+		if i < 0 {
+			return "", "", false
+		}
+		if text[i] == '"' {
+			return string(read) + text[:i], text[i+1:], true
+		}
+		char, _, after, err := strconv.UnquoteChar(text[i:], '"')
+		if err != nil || char > 0xff {
+			char, after = '\\', text[i+1:]
+		}
+		read, text = append(append(read, text[:i]...), byte(char)), after
+	}
+}

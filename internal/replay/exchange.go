@@ -1,0 +1,175 @@
+package replay
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/accesslog"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// An exchange is one logged request on its way through the routes. It is also
+// the response writer, which writes nowhere.
+type exchange struct {
+	*player
+	entry    *accesslog.Entry
+	replacer *caddy.Replacer
+	header   http.Header
+
+	admitted []Visit
+	lasting  bool // some charge is settled only when the request ends
+	refusal  int  // the status, once a directive has refused
+	steps    int  // routes that are running it, and directives that hold it
+}
+
+type exchangeKey struct{}
+
+func exchangeOf(r *http.Request) *exchange {
+	x, _ := r.Context().Value(exchangeKey{}).(*exchange)
+	return x
+}
+
+func (x *exchange) Header() http.Header         { return x.header }
+func (x *exchange) Write(p []byte) (int, error) { return len(p), nil }
+func (x *exchange) WriteHeader(int)             {}
+
+// request returns what Caddy's server would have handed to its routes.
+func (x *exchange) request(s *server) *http.Request {
+	e := x.entry
+	r := &http.Request{Method: e.Method, Proto: e.Proto, Host: e.Host, RequestURI: e.URI, Header: e.Header, Body: http.NoBody}
+	r.URL, _ = e.URL() // or the line would have been skipped
+	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(e.Proto)
+	r.RemoteAddr = net.JoinHostPort(e.RemoteIP, e.RemotePort)
+	if e.Has(accesslog.TLS) {
+		r.TLS = &tls.ConnectionState{HandshakeComplete: true}
+	}
+	for name, values := range r.Header {
+		if x.plugin.Drops(s.Server, name) {
+			delete(r.Header, name)
+		} else if slices.Contains(values, accesslog.Redacted) {
+			// A repeated header is there for matchers, but is no key. Otherwise
+			// all who sent it would be one client.
+			r.Header[name] = append(values, accesslog.Redacted)
+		}
+	}
+	r = caddyhttp.PrepareRequest(r.WithContext(context.WithValue(context.Background(), exchangeKey{}, x)), x.replacer, x, s.Server)
+	client, _, _ := strings.Cut(e.ClientIP, "%")
+	caddyhttp.SetVar(r.Context(), caddyhttp.ClientIPVarKey, client)
+	caddyhttp.SetVar(r.Context(), caddyhttp.TrustedProxyVarKey, e.ClientIP != e.RemoteIP)
+	return r
+}
+
+// identify sets the placeholder that authentication would have set.
+func (x *exchange) identify() {
+	if x.entry.User != "" {
+		x.replacer.Set("http.auth.user.id", x.entry.User)
+	}
+}
+
+// proceed runs the routes from next on, as far as they go without waiting.
+func (x *exchange) proceed(next caddyhttp.Handler, r *http.Request) {
+	x.steps++
+	if err := next.ServeHTTP(x, r); err != nil {
+		x.fail(err)
+	}
+	x.stepDone()
+}
+
+func (x *exchange) stepDone() {
+	if x.steps--; x.steps > 0 {
+		return
+	}
+	if x.lasting && x.refusal == 0 {
+		x.clock.AfterFunc(x.timeLeft(), x.end)
+	} else {
+		x.end()
+	}
+}
+
+// timeLeft returns how long the request takes once it is let through. The
+// duration of one that was held in the log has the wait in it.
+func (x *exchange) timeLeft() time.Duration {
+	if e := x.entry; e.Outcome == "held" {
+		return max(e.Start.Add(e.Duration).Sub(x.clock.now), 0)
+	}
+	return x.entry.Duration
+}
+
+// end leaves a request charged if the log has only a refusal for it, since
+// nobody knows what the application would have said.
+func (x *exchange) end() {
+	for _, v := range slices.Backward(x.admitted) {
+		if x.refusal != 0 {
+			v.Answer(x.refusal)
+		} else if !x.entry.WasRefused() {
+			v.Answer(x.entry.Status)
+		}
+		v.End()
+	}
+}
+
+// meet does for a logged request what the handler does for a live one. A refused
+// request goes on uncounted, so that later zones learn what would reach them
+// under other limits.
+func (x *exchange) meet(directive Directive, r *http.Request, next caddyhttp.Handler) error {
+	v, err := directive(r)
+	if err != nil {
+		return err
+	}
+	if z := v.Keyless(); z != nil {
+		if x.refusal == 0 {
+			x.tallyOf(z).keyless++
+			x.refusal = v.RefusalStatus()
+		}
+		v.End()
+		return nil
+	}
+	for i := range v.Hits() {
+		x.noteDemand(v, i)
+	}
+	if v.Hits() == 0 || x.refusal != 0 {
+		v.End()
+		return next.ServeHTTP(x, r)
+	}
+	x.steps++
+	x.clock.decide(v.Decision(), v.Hits(), func(verdict zone.Verdict) {
+		for i := range v.Hits() {
+			x.tallyOf(v.Zone(i)).count(v, i, verdict, x.slotOf(x.entry.Start))
+		}
+		if verdict == zone.Admitted {
+			x.admitted = append(x.admitted, v)
+		} else {
+			x.refusal = v.RefusalStatus()
+			v.End()
+		}
+		x.proceed(next, r)
+		x.stepDone()
+	})
+	return nil
+}
+
+// noteDemand records what the request asks of a zone, for trying other limits.
+func (x *exchange) noteDemand(v Visit, hit int) {
+	z, claim := v.Zone(hit), v.Decision().Claim(hit)
+	t := x.tallyOf(z)
+	d := demand{zone: t.index, client: t.clientOf(claim.Key), at: x.clock.now, cost: claim.Cost, returnAfter: kept}
+	if claim.Limit.Kind() == ratelimit.KindInFlight || !x.entry.WasRefused() && v.HandsBack(hit, x.entry.Status) {
+		d.returnAfter, x.lasting = x.timeLeft(), true
+	}
+	if x.entry.WasRefused() && v.HandsBack(hit, x.entry.Status) {
+		t.unanswered++
+	}
+	if claim.Limit == z.Limit && claim.Cost > 0 { // it is on no plan
+		t.clients[d.client].ask(d.cost)
+		x.demands.record(d)
+	}
+}

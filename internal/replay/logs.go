@@ -1,0 +1,148 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/accesslog"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
+)
+
+// maxRedacted bounds the names of redacted headers, which clients can make up.
+const maxRedacted = 100
+
+// logs hold the requests of all files, and what is known of them as a whole.
+type logs struct {
+	*sorter
+	first, last time.Time // when requests began
+
+	requests, skipped, unreadable int64
+	firstUnreadable               *Place
+
+	// These count requests.
+	untimed, guessedUnit, wholeSeconds int64
+	noHeaders, noHost, noAddress       int64
+	withUser                           int64
+
+	redacted map[string]bool // by header
+	unused   []string        // why each file that gave no request did not
+	seen     []os.FileInfo
+}
+
+func readLogs(opts *Options, progress *progress) (*logs, error) {
+	l := &logs{sorter: newSorter(), redacted: map[string]bool{}}
+	var err error
+	for i := 0; i < len(opts.Logs) && err == nil; i++ {
+		err = l.readFile(opts.Logs[i], opts, progress)
+	}
+	if err == nil && l.requests == 0 {
+		err = errors.New("no request to replay: " + strings.Join(l.unused, "; "))
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *logs) readFile(name string, opts *Options, progress *progress) error {
+	if name == "-" {
+		return l.read("standard input", opts.Stdin, opts.DurationUnit, progress)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	switch info, err := file.Stat(); {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a folder; name the logs in it, as in %s/*.log*", name, strings.TrimRight(name, "/"))
+	case slices.ContainsFunc(l.seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }):
+		l.unused = append(l.unused, name+" was given twice, and is read once")
+		return nil
+	case info.Mode().IsRegular():
+		l.seen = append(l.seen, info)
+	}
+	return l.read(name, file, opts.DurationUnit, progress)
+}
+
+func (l *logs) read(name string, log io.Reader, unit time.Duration, progress *progress) error {
+	var start time.Time
+	var unreadable *Place
+	var others int64
+	for line := range accesslog.Lines(log, unit) {
+		switch {
+		case line.Err == nil:
+			if start.IsZero() {
+				start = line.Entry.Start
+			}
+			l.survey(&line.Entry)
+			if err := l.insert(&line.Entry, start, line.Number); err != nil {
+				return err
+			}
+		case errors.Is(line.Err, accesslog.ErrNoRequest):
+			l.skipped, others = l.skipped+1, others+1
+		default:
+			l.skipped, l.unreadable = l.skipped+1, l.unreadable+1
+			if unreadable == nil {
+				unreadable = &Place{name, line.Number, line.Err.Error()}
+			}
+		}
+		if line.Number%progressStep == 0 {
+			progress.show("Reading %s: %s lines", name, comma(line.Number))
+		}
+	}
+	l.firstUnreadable = cmp.Or(l.firstUnreadable, unreadable)
+	if start.IsZero() {
+		l.unused = append(l.unused, whyUnused(name, others, unreadable))
+	}
+	return nil
+}
+
+func whyUnused(name string, others int64, unreadable *Place) string {
+	const noAccessLog = `%s has log lines, but none of an access log; Caddy writes one for each site that has the "log" directive`
+	switch {
+	case others > 0 && unreadable != nil:
+		return fmt.Sprintf(noAccessLog+" (line %d is unreadable: %s)", name, unreadable.Line, unreadable.Cause)
+	case others > 0:
+		return fmt.Sprintf(noAccessLog, name)
+	case unreadable != nil:
+		return fmt.Sprintf("%s has no readable request (line %d: %s)", name, unreadable.Line, unreadable.Cause)
+	}
+	return name + " is empty"
+}
+
+func (l *logs) survey(e *accesslog.Entry) {
+	if l.requests++; l.requests == 1 || e.Start.Before(l.first) {
+		l.first = e.Start
+	}
+	if e.Start.After(l.last) {
+		l.last = e.Start
+	}
+	countIf(&l.untimed, !e.Has(accesslog.Timed))
+	countIf(&l.guessedUnit, e.Has(accesslog.GuessedUnit))
+	countIf(&l.wholeSeconds, e.Has(accesslog.WholeSeconds))
+	countIf(&l.noHeaders, !e.Has(accesslog.AllHeaders))
+	countIf(&l.noHost, e.Host == "")
+	countIf(&l.noAddress, !keys.ParseAddress(e.ClientIP).IsValid())
+	countIf(&l.withUser, e.User != "")
+	for name, values := range e.Header {
+		if values[0] == accesslog.Redacted && (len(l.redacted) < maxRedacted || slices.Contains(credentials, name)) {
+			l.redacted[name] = true
+		}
+	}
+}
+
+func countIf(n *int64, holds bool) {
+	if holds {
+		*n++
+	}
+}

@@ -1,0 +1,192 @@
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/accesslog"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// Options say what to replay.
+type Options struct {
+	Rules string   // a file's name, or the text itself
+	Logs  []string // files, with "-" for Stdin
+	Stdin io.Reader
+
+	Host         string        // if set, the host of every request
+	DurationUnit time.Duration // of durations that are whole numbers; zero guesses
+	Top          int           // how many keys to list for each zone
+
+	Progress io.Writer // a terminal, or nil
+}
+
+// A player runs one replay.
+type player struct {
+	opts     *Options
+	progress *progress
+
+	plugin  Plugin
+	rules   *rules
+	servers *servers
+	logs    *logs
+	clock   *clock
+
+	zoneRules []Rule
+	tallies   []*tally
+	byCounts  map[zone.Bucket]*tally
+	demands   demands
+
+	origin time.Time // of the timeline
+	step   time.Duration
+
+	failures     int64
+	firstFailure error
+}
+
+// Run replays the logs. It replaces the process's default Caddy log, so it is not
+// for a process that serves.
+func Run(opts Options, loadPlugin PluginLoader) (*Report, error) {
+	p := &player{opts: &opts, progress: &progress{terminal: opts.Progress}, byCounts: map[zone.Bucket]*tally{}}
+	defer p.progress.clear()
+	defer p.demands.close()
+
+	err := p.load(loadPlugin)
+	if err != nil {
+		return nil, err
+	}
+	if p.logs, err = readLogs(p.opts, p.progress); err != nil {
+		return nil, err
+	}
+	defer p.logs.close()
+	if err := p.playAll(); err != nil {
+		return nil, err
+	}
+	suggestions, err := p.suggest()
+	if err != nil {
+		return nil, err
+	}
+	return p.report(suggestions), nil
+}
+
+// load comes before the logs are read, so that a slip in the rules shows at once.
+func (p *player) load(loadPlugin PluginLoader) (err error) {
+	if p.rules, err = readRules(p.opts.Rules); err != nil {
+		return err
+	}
+	ctx, err := newContext(p.rules)
+	if err != nil {
+		return err
+	}
+	if p.plugin, err = loadPlugin(ctx); err != nil {
+		return err
+	}
+	if p.servers, err = loadServers(ctx, p.rules); err != nil {
+		return err
+	}
+
+	p.clock = newClock(time.Unix(0, 0).Add(-clockLead))
+	var zones *zone.Set
+	if zones, p.zoneRules = p.plugin.Link(p.clock); len(p.zoneRules) == 0 {
+		return errNoDirective
+	}
+	for i, z := range zones.Zones() {
+		t := &tally{Zone: z, index: i, byKey: map[ratelimit.Key]int{}, labels: map[int]string{}}
+		p.tallies, p.byCounts[z.Bucket(ratelimit.Key{})] = append(p.tallies, t), t
+	}
+	for _, s := range p.servers.all {
+		if err := s.seal(p.intercept); err != nil {
+			return err
+		}
+		s.handler = s.Routes.Compile(caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil }))
+	}
+	return nil
+}
+
+// clockLead starts the clock before any request that a log can hold.
+const clockLead = 2 * 366 * 24 * time.Hour
+
+// intercept has a directive meet requests on the logs' clock.
+func (p *player) intercept(handler caddyhttp.MiddlewareHandler) caddyhttp.MiddlewareHandler {
+	directive := p.plugin.Directive(handler)
+	if directive == nil {
+		return handler
+	}
+	p.servers.replayed++
+	return standIn(func(_ http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+		return exchangeOf(r).meet(directive, r, next)
+	})
+}
+
+func (p *player) playAll() error {
+	p.origin, p.step = timelineOf(p.logs.first, p.logs.last)
+	for _, t := range p.tallies {
+		t.timeline = make([]Slot, p.slotOf(p.logs.last)+1)
+		for i := range t.timeline {
+			t.timeline[i].Start = p.origin.Add(time.Duration(i) * p.step)
+		}
+	}
+	var played int64
+	err := p.logs.each(func(e *accesslog.Entry) {
+		p.play(e)
+		if played++; played%progressStep == 0 {
+			p.progress.show("Replaying %s requests: %d%%", comma(p.logs.requests), 100*played/p.logs.requests)
+		}
+	})
+	p.clock.runOut()
+	return err
+}
+
+func (p *player) play(e *accesslog.Entry) {
+	p.clock.advance(e.Start)
+	e.Host = cmp.Or(p.opts.Host, e.Host, p.servers.defaultHost())
+	s := p.servers.find(e)
+	if s == nil {
+		return
+	}
+	x := &exchange{player: p, entry: e, replacer: caddy.NewReplacer(), header: http.Header{}}
+	r := x.request(s)
+	if p.rules.bare {
+		x.identify()
+	}
+	x.proceed(s.handler, r)
+}
+
+// fail notes an error from a matcher or a rewrite, which ends a request.
+func (p *player) fail(err error) {
+	if p.failures++; p.failures == 1 {
+		p.firstFailure = fmt.Errorf("%.200s", err.Error())
+	}
+}
+
+func (p *player) tallyOf(z *zone.Zone) *tally { return p.byCounts[z.Bucket(ratelimit.Key{})] }
+
+const maxSlots = 60
+
+var slotLengths = []time.Duration{
+	time.Second, 5 * time.Second, 15 * time.Second, time.Minute, 5 * time.Minute, 10 * time.Minute, 30 * time.Minute,
+	time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour, 7 * 24 * time.Hour,
+}
+
+// timelineOf picks the shortest round step that covers a span in maxSlots.
+func timelineOf(first, last time.Time) (origin time.Time, step time.Duration) {
+	fits := func(step time.Duration) bool { return last.Sub(first.Truncate(step))/step < maxSlots }
+	step = slotLengths[len(slotLengths)-1]
+	if i := slices.IndexFunc(slotLengths, fits); i >= 0 {
+		step = slotLengths[i]
+	}
+	for !fits(step) {
+		step *= 2
+	}
+	return first.Truncate(step).UTC(), step
+}
+
+func (p *player) slotOf(t time.Time) int { return int(t.Sub(p.origin) / p.step) }

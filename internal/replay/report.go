@@ -1,0 +1,128 @@
+package replay
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A Report is the result of a replay. Its texts are not safe to print as they are.
+type Report struct {
+	Requests int64     `json:"requests"`
+	From     time.Time `json:"from"`
+	To       time.Time `json:"to"`
+
+	// SkippedLines held no request. UnreadableLines are those among them that are
+	// no other kind of log line either.
+	SkippedLines    int64  `json:"skipped_lines"`
+	UnreadableLines int64  `json:"unreadable_lines"`
+	FirstUnreadable *Place `json:"first_unreadable,omitempty"`
+
+	// StepSeconds is the length of a slot in the timelines.
+	StepSeconds int64        `json:"step_seconds"`
+	Zones       []ZoneReport `json:"zones"`
+	Notes       []string     `json:"notes"`
+}
+
+// A Place is a line that could not be read.
+type Place struct {
+	File  string `json:"file"`
+	Line  int64  `json:"line"`
+	Cause string `json:"cause"`
+}
+
+// A ZoneReport is what one zone would have done.
+type ZoneReport struct {
+	Name    string `json:"name"`
+	Limit   string `json:"limit"`
+	Key     string `json:"key"`
+	Monitor bool   `json:"monitor"`
+
+	// Requests also has those that another zone refused.
+	Requests int64 `json:"requests"`
+	Allowed  int64 `json:"allowed"`
+	Refused  int64 `json:"refused"`
+	Held     int64 `json:"held"`
+	Bans     int64 `json:"bans"`
+
+	Clients        int64 `json:"clients"`
+	RefusedClients int64 `json:"refused_clients"`
+
+	Top         []KeyReport  `json:"top"`
+	Timeline    []Slot       `json:"timeline"`
+	Suggestions []Suggestion `json:"suggestions"`
+	Notes       []string     `json:"notes"`
+}
+
+// A KeyReport is one refused client.
+type KeyReport struct {
+	Key string `json:"key"`
+	// Fallback marks the bucket of a client that sent no key.
+	Fallback bool  `json:"fallback,omitempty"`
+	Requests int64 `json:"requests"`
+	Refused  int64 `json:"refused"`
+}
+
+// A Slot counts the requests that began in one step of a timeline.
+type Slot struct {
+	Start   time.Time `json:"start"`
+	Allowed int64     `json:"allowed"`
+	Refused int64     `json:"refused"`
+}
+
+// A Suggestion is the smallest limit that refuses nothing to Percent of the clients.
+type Suggestion struct {
+	Percent float64 `json:"percent"`
+	// Limit is as a Caddyfile would have it, and Size is its burst, events or
+	// number in flight.
+	Limit          string `json:"limit"`
+	Size           int64  `json:"size"`
+	RefusedClients int    `json:"refused_clients"`
+}
+
+func (p *player) report(suggestions [][]Suggestion) *Report {
+	l, warnings := p.logs, p.plugin.Warnings()
+	r := &Report{
+		Requests: l.requests, From: l.first.UTC(), To: l.last.UTC(), StepSeconds: int64(p.step / time.Second),
+		SkippedLines: l.skipped, UnreadableLines: l.unreadable, FirstUnreadable: l.firstUnreadable, Notes: p.notes(),
+	}
+	for i, t := range p.tallies {
+		s := t.Summary()
+		z := ZoneReport{
+			Name: s.Name, Limit: s.Limit, Key: s.Key, Monitor: s.Monitor,
+			Requests: s.Requests, Allowed: s.Allowed, Refused: s.Refused + s.WouldRefuse, Held: s.Held, Bans: s.Bans,
+			Top: t.top(p.opts.Top), Timeline: t.timeline, Suggestions: suggestions[i], Notes: p.zoneNotes(t, s.Requests, warnings[s.Name]),
+		}
+		for _, c := range t.clients {
+			countIf(&z.Clients, c.requests > 0)
+			countIf(&z.RefusedClients, c.refused > 0)
+		}
+		if s.Evictions > 0 {
+			z.Notes = append(z.Notes, "the zone was full and forgot "+quantity(s.Evictions, "key")+" early; raise max_keys or max_memory")
+		}
+		r.Zones = append(r.Zones, z)
+	}
+	return r
+}
+
+// top returns the n most refused keys. As in listings, a secret shows as an id.
+func (t *tally) top(n int) []KeyReport {
+	var refused []int
+	for i, c := range t.clients {
+		if c.refused > 0 {
+			refused = append(refused, i)
+		}
+	}
+	slices.SortFunc(refused, func(i, j int) int {
+		a, b := &t.clients[i], &t.clients[j]
+		keyA, keyB := a.key.Bytes(), b.key.Bytes()
+		return cmp.Or(cmp.Compare(b.refused, a.refused), bytes.Compare(keyA[:], keyB[:]))
+	})
+	top := []KeyReport{}
+	for _, i := range refused[:min(n, len(refused))] {
+		c := &t.clients[i]
+		top = append(top, KeyReport{t.Keys.Show(c.key, t.labels[i]), c.key.IsTwin(), c.requests, c.refused})
+	}
+	return top
+}

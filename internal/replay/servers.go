@@ -1,0 +1,157 @@
+package replay
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/accesslog"
+)
+
+// A server is one of the config's HTTP servers, which never listens.
+type server struct {
+	*caddyhttp.Server
+	loader
+	listeners []caddy.NetworkAddress
+	hosts     caddyhttp.MatchHost // of all its sites
+	handler   caddyhttp.Handler
+}
+
+// servers find the server that a logged request would have reached.
+type servers struct {
+	all                 []*server
+	httpPort, httpsPort int
+	// limitedSites holds the first host of each site that has a directive.
+	limitedSites []string
+	replayed     int // directives
+}
+
+// newContext returns a Caddy context with the global zones and nothing else. Its
+// log is silent, since warnings go into the report.
+func newContext(r *rules) (caddy.Context, error) {
+	app, _ := json.Marshal(r.Apps.RateLimit) // it came from JSON
+	return caddy.ProvisionContext(&caddy.Config{
+		Logging: &caddy.Logging{Logs: map[string]*caddy.CustomLog{caddy.DefaultLoggerName: {BaseLog: caddy.BaseLog{Level: "fatal"}}}},
+		AppsRaw: caddy.ModuleMap{handlerName: app},
+	})
+}
+
+func loadServers(ctx caddy.Context, r *rules) (*servers, error) {
+	app := &r.Apps.HTTP
+	all := &servers{httpPort: cmp.Or(app.HTTPPort, caddyhttp.DefaultHTTPPort), httpsPort: cmp.Or(app.HTTPSPort, caddyhttp.DefaultHTTPSPort)}
+	for _, name := range slices.Sorted(maps.Keys(app.Servers)) {
+		s := &server{Server: cmp.Or(app.Servers[name], new(caddyhttp.Server))}
+		s.ctx, s.Errors = ctx.WithValue(caddyhttp.ServerCtxKey, s.Server), nil
+		for _, address := range s.Listen {
+			if listener, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(address, "")); err == nil {
+				s.listeners = append(s.listeners, listener)
+			}
+		}
+		for i := range s.Routes {
+			route := &s.Routes[i]
+			if r.bare {
+				route.MatcherSetsRaw = nil
+			}
+			hosts := hostsOf(route)
+			s.hosts = append(s.hosts, hosts...)
+			if len(hosts) > 0 && slices.ContainsFunc(route.HandlersRaw, leadsToDirective) && !slices.Contains(all.limitedSites, hosts[0]) {
+				all.limitedSites = append(all.limitedSites, hosts[0])
+			}
+		}
+		if err := s.load(); err != nil {
+			return nil, err
+		}
+		all.all = append(all.all, s)
+	}
+	if len(all.all) == 0 {
+		return nil, errNoDirective
+	}
+	return all, nil
+}
+
+var errNoDirective = errors.New(`the rules have no rate_limit directive to replay; add one to a site, or give one alone, as in --rules "rate_limit 100r/m"`)
+
+var directiveInJSON = regexp.MustCompile(`"handler"\s*:\s*"` + handlerName + `"`)
+
+func leadsToDirective(raw json.RawMessage) bool {
+	return directiveInJSON.Match(raw) || strings.Contains(string(raw), `"invoke"`)
+}
+
+func hostsOf(route *caddyhttp.Route) (all []string) {
+	for _, set := range route.MatcherSetsRaw {
+		var hosts []string
+		_ = json.Unmarshal(set["host"], &hosts) // loading the matcher reports a fault
+		all = append(all, hosts...)
+	}
+	return all
+}
+
+func (s *server) load() error {
+	maps.DeleteFunc(s.NamedRoutes, func(_ string, route *caddyhttp.Route) bool { return route == nil })
+	for _, route := range s.NamedRoutes {
+		if err := s.loadRoute(route, true); err != nil {
+			return err
+		}
+	}
+	return s.loadRoutes(s.Routes, false)
+}
+
+func (s *server) listensOn(port int) bool {
+	return slices.ContainsFunc(s.listeners, func(l caddy.NetworkAddress) bool { return int(l.StartPort) <= port && port <= int(l.EndPort) })
+}
+
+func (s *server) hasSite(host string) bool {
+	return slices.ContainsFunc(s.hosts, func(pattern string) bool {
+		if _, parent, _ := strings.Cut(host, "."); strings.HasPrefix(pattern, "*.") {
+			return strings.EqualFold(pattern[len("*."):], parent)
+		}
+		return strings.EqualFold(pattern, host)
+	})
+}
+
+// defaultHost is the host of requests that were logged without one.
+func (ss *servers) defaultHost() string {
+	if len(ss.limitedSites) == 0 {
+		return ""
+	}
+	return ss.limitedSites[0]
+}
+
+// find returns nil for a request that no route would see. A log does not say
+// which listener took a request, and the port that its client saw may have been
+// mapped to another. So the best fit wins: by port, then by site.
+func (ss *servers) find(e *accesslog.Entry) (best *server) {
+	host, port := e.Host, ss.httpPort
+	if name, number, err := net.SplitHostPort(e.Host); err == nil {
+		host = name
+		port, _ = strconv.Atoi(number)
+	} else if e.Has(accesslog.TLS) || !e.Has(accesslog.AllHeaders) { // the Common format does not say
+		port = ss.httpsPort
+	}
+	bestFit := -1
+	for _, s := range ss.all {
+		fit := 0
+		for _, fits := range [...]bool{s.listensOn(port), s.hasSite(host), s.directives > 0} {
+			if fit *= 2; fits {
+				fit++
+			}
+		}
+		if fit > bestFit {
+			best, bestFit = s, fit
+		}
+	}
+	if port == ss.httpPort && e.Status == http.StatusPermanentRedirect && !best.listensOn(port) && best.hasSite(host) {
+		return nil // Caddy's own redirect to HTTPS
+	}
+	return best
+}

@@ -1,0 +1,65 @@
+package replay
+
+import (
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+)
+
+// A tally is what a replay learns of one zone. Its size follows the clients.
+type tally struct {
+	*zone.Zone
+	index int
+
+	clients  []client
+	byKey    map[ratelimit.Key]int
+	labels   map[int]string // of refused clients
+	timeline []Slot
+
+	fallbacks  int64 // requests counted under if_missing
+	keyless    int64 // requests rejected under if_missing
+	unanswered int64 // requests whose status count_status cannot know
+}
+
+// A client is one key of a zone.
+type client struct {
+	key               ratelimit.Key
+	requests, refused int64
+
+	// A limit of size tooSmall refuses the client, and one of size enough does
+	// not. enough is zero for a client that never came under the zone's own limit.
+	tooSmall, enough int64
+}
+
+// ask adds to the size that is surely enough: all that the client ever took.
+func (c *client) ask(cost int64) {
+	c.enough = min(c.enough+min(cost, unreachable), unreachable)
+}
+
+func (t *tally) clientOf(key ratelimit.Key) int {
+	i, known := t.byKey[key]
+	if !known {
+		i = len(t.clients)
+		t.byKey[key], t.clients = i, append(t.clients, client{key: key})
+	}
+	return i
+}
+
+// count takes a request's final verdict. What a monitor would refuse is refused.
+func (t *tally) count(v Visit, hit int, verdict zone.Verdict, slot int) {
+	claim := v.Decision().Claim(hit)
+	i := t.clientOf(claim.Key)
+	c := &t.clients[i]
+	c.requests++
+	if claim.Key.IsTwin() {
+		t.fallbacks++
+	}
+	switch {
+	case !claim.OK:
+		t.timeline[slot].Refused++
+		if c.refused++; c.refused == 1 && t.Keys.NeedsLabel(c.key) {
+			t.labels[i] = v.Label(hit)
+		}
+	case verdict == zone.Admitted:
+		t.timeline[slot].Allowed++
+	}
+}
