@@ -26,6 +26,7 @@ type Options struct {
 func NewSet(zones []*Zone, opts Options) *Set {
 	s := &Set{byName: map[string][]*Zone{}}
 	merged := map[Identity]*Zone{}
+	sharedByName := map[string]int{}
 	mergedOf := make([]*Zone, len(zones))
 	for i, z := range zones {
 		id := z.Identity()
@@ -33,7 +34,8 @@ func NewSet(zones []*Zone, opts Options) *Set {
 			clone := *z
 			merged[id] = &clone
 			if z.Distributed && opts.Fleet != nil {
-				clone.shared = opts.Fleet.countsOf(&clone, len(s.byName[z.Name]))
+				clone.shared = opts.Fleet.countsOf(&clone, sharedByName[z.Name])
+				sharedByName[z.Name]++
 			}
 			s.zones, s.byName[z.Name] = append(s.zones, &clone), append(s.byName[z.Name], &clone)
 		}
