@@ -53,18 +53,13 @@ func (v *visit) fallbackKey(rule *rule) (key ratelimit.Key, counted bool) {
 	return keys.Shared, true
 }
 
-// clientAddress returns Caddy's {client_ip} for use in a key, or the zero Addr.
+// clientAddress returns Caddy's {client_ip}, or the zero Addr.
 func (v *visit) clientAddress(rule *rule) netip.Addr {
-	client := v.parsedClientIP()
-	if client.IsPrivate() || client.IsLoopback() {
-		rule.warnIfProxyUntrusted(v.r)
-	}
-	return client
-}
-
-func (v *visit) parsedClientIP() netip.Addr {
 	if !v.clientKnown {
 		v.client, v.clientKnown = keys.ParseAddress(v.clientIP()), true
+	}
+	if v.client.IsPrivate() || v.client.IsLoopback() {
+		rule.warnIfProxyUntrusted(v.r)
 	}
 	return v.client
 }
@@ -81,7 +76,7 @@ func (v *visit) remoteIP() string {
 }
 
 func (v *visit) isExempt(rule *rule) bool {
-	client := v.parsedClientIP()
+	client := v.clientAddress(rule)
 	return slices.ContainsFunc(rule.exempt, func(network netip.Prefix) bool { return network.Contains(client) })
 }
 
@@ -107,6 +102,9 @@ func (v *visit) read(rule *rule, part *keys.Part) (value string, ambiguous bool)
 	case keys.Literal:
 		return part.Name, false
 	case keys.ClientIP:
+		if !v.clientAddress(rule).IsValid() {
+			rule.warnOfNoAddress()
+		}
 		return v.clientIP(), false
 	case keys.RemoteHost:
 		return v.remoteIP(), false

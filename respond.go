@@ -49,7 +49,7 @@ func (v *visit) admit(w http.ResponseWriter, next caddyhttp.Handler) error {
 // Answered implements [reply.Listener]. It hands back the charges that the
 // status does not count for, before the client can send its next request.
 func (v *visit) Answered(status int) (reply.Quota, reply.Formats) {
-	clientGone := status == statusClientGone || v.r.Context().Err() != nil
+	clientGone := status == statusClientGone || v.clientGone()
 	for i, hit := range v.hits {
 		if c := v.decision.Claim(i); c.Charged && !clientGone && !hit.counts(status) {
 			v.decision.Return(i)
@@ -60,6 +60,8 @@ func (v *visit) Answered(status int) (reply.Quota, reply.Formats) {
 	}
 	return v.tightestQuota()
 }
+
+func (v *visit) clientGone() bool { return v.r.Context().Err() != nil }
 
 func (v *visit) tightestQuota() (tightest reply.Quota, formats reply.Formats) {
 	for i, hit := range v.hits {
@@ -91,7 +93,7 @@ func (v *visit) refuse(w http.ResponseWriter, verdict zone.Verdict) error {
 	switch {
 	case verdict == zone.Refused:
 		return v.refuseExceeded(w)
-	case verdict == zone.Abandoned && v.r.Context().Err() != nil:
+	case verdict == zone.Abandoned && v.clientGone():
 		w.WriteHeader(statusClientGone)
 		return nil
 	}

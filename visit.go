@@ -51,16 +51,14 @@ func (v *visit) end() {
 // gather collects the hits of h and of the directives that follow it with no
 // handler in between. Those then let the request pass, as it has been decided.
 func (v *visit) gather(h *Handler) error {
-	if h.place.Follows && ledgerOf(v.r).strikeOff(h) {
+	if h.place.TakeDecided(v.r) {
 		return nil
 	}
 	if err := v.match(h); err != nil || h.place.Next == nil {
 		return err
 	}
-	var room [4]*Handler
-	for _, follower := range h.place.Next.AppendDirectives(room[:0], v.r) {
-		l := ledgerOf(v.r)
-		l.decided = append(l.decided, follower)
+	for follower := range h.place.Next.Directives(v.r) {
+		follower.place.MarkDecided(v.r)
 		if err := v.match(follower); err != nil {
 			return err
 		}
@@ -72,10 +70,10 @@ func (v *visit) match(h *Handler) error {
 	for _, rule := range h.rules {
 		if len(rule.matchers) > 0 {
 			matches, err := rule.matchers.AnyMatchWithError(v.r)
-			if err != nil {
+			if err != nil && !rule.Monitor {
 				return err
 			}
-			if !matches {
+			if err != nil || !matches {
 				continue
 			}
 		}
@@ -84,7 +82,7 @@ func (v *visit) match(h *Handler) error {
 		}
 		firstValue := len(v.values)
 		key, counted := v.key(rule)
-		if !counted || rule.repeated && !ledgerOf(v.r).enter(rule.Bucket(key)) {
+		if !counted || rule.repeated && !firstCount(rule.Bucket(key), v.r) {
 			continue
 		}
 		limit, cost := v.demand(rule)
@@ -107,36 +105,24 @@ func (v *visit) hold() zone.Verdict {
 	return v.decision.Wait(ctx)
 }
 
-// A ledger is what a request's directives tell one another. Only requests that
-// can meet a directive or a zone twice have one.
+// A ledger lists the buckets that have counted a request. Only requests that
+// can meet a zone twice have one.
 type ledger struct {
-	decided []*Handler
 	counted []zone.Bucket
-
-	room [4]*Handler
+	room    [2]zone.Bucket
 }
 
 const ledgerVar = "rate_limit.ledger"
 
-func ledgerOf(r *http.Request) *ledger {
+// firstCount reports whether the bucket has yet to count the request, and notes
+// that it now does.
+func firstCount(bucket zone.Bucket, r *http.Request) bool {
 	l, ok := caddyhttp.GetVar(r.Context(), ledgerVar).(*ledger)
 	if !ok {
 		l = new(ledger)
-		l.decided = l.room[:0]
+		l.counted = l.room[:0]
 		caddyhttp.SetVar(r.Context(), ledgerVar, l)
 	}
-	return l
-}
-
-// strikeOff reports whether an earlier directive has decided for h.
-func (l *ledger) strikeOff(h *Handler) bool {
-	i := slices.Index(l.decided, h)
-	l.decided = l.decided[i+1:]
-	return i >= 0
-}
-
-// enter reports whether the bucket has yet to count the request.
-func (l *ledger) enter(bucket zone.Bucket) bool {
 	if slices.Contains(l.counted, bucket) {
 		return false
 	}

@@ -139,7 +139,7 @@ func (r *rule) warnIfProxyUntrusted(req *http.Request) {
 		return
 	}
 	if trusted, _ := caddyhttp.GetVar(req.Context(), caddyhttp.TrustedProxyVarKey).(bool); !trusted && firstTime(&r.warnedOfProxy) {
-		r.warn("requests carry X-Forwarded-For from a private address that is not trusted, so all clients of that proxy share one bucket; add it to the server's trusted_proxies")
+		r.warn("requests carry X-Forwarded-For from a private address that is not trusted, so all clients of that proxy count as one; add it to the server's trusted_proxies")
 	}
 }
 

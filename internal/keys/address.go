@@ -37,6 +37,9 @@ func Unmap(addr netip.Addr) netip.Addr {
 
 // ParseAddress returns the unmapped address, or the zero Addr for other text.
 func ParseAddress(text string) netip.Addr {
+	if text == "" { // as on a Unix socket, which is spared the allocation of an error
+		return netip.Addr{}
+	}
 	addr, err := netip.ParseAddr(text)
 	if err != nil {
 		return netip.Addr{}

@@ -39,7 +39,7 @@ func (t *Template) literal() string {
 
 // canBeMissing reports whether a client with an address can lack the key.
 func (t *Template) canBeMissing() bool {
-	return slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.public || p.form == pathSegment })
+	return slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.public || p.form == pathPiece })
 }
 
 func firstAddress(text string) string {
@@ -93,7 +93,7 @@ func (p *Part) typed(value string) (normalized string, ok bool) {
 	switch {
 	case p.Source == ClientIP || p.Source == RemoteHost:
 		return value, ParseAddress(value).IsValid()
-	case p.form == pathSegment:
+	case p.form == pathPiece:
 		return strings.ToLower(value), true
 	case p.form == wholePath:
 		return p.Normalize(value), strings.HasPrefix(value, "/")

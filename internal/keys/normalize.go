@@ -3,6 +3,7 @@ package keys
 import (
 	"net/url"
 	"path"
+	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -14,11 +15,9 @@ type form uint8
 
 const (
 	verbatim form = iota
-	lowerCase
 	hostName
 	wholePath
-	pathDirectory
-	pathSegment
+	pathPiece
 	pathAndQuery
 )
 
@@ -26,26 +25,44 @@ const (
 // it.
 func (p *Part) Normalize(value string) string {
 	switch p.form {
-	case lowerCase:
-		return strings.ToLower(value)
 	case hostName:
-		return strings.TrimSuffix(strings.ToLower(value), ".")
+		return strings.TrimSuffix(strings.Trim(strings.ToLower(value), "[]"), ".")
 	case wholePath:
 		return cleanPath(value)
-	case pathDirectory:
-		directory, _ := path.Split(cleanPath(value))
-		return directory
-	case pathSegment:
-		rest := strings.TrimPrefix(cleanPath(value), "/")
-		for i := 0; i < p.segment && rest != ""; i++ {
-			_, rest, _ = strings.Cut(rest, "/")
-		}
-		segment, _, _ := strings.Cut(rest, "/")
-		return segment
+	case pathPiece:
+		return p.cut(cleanPath(value))
 	case pathAndQuery:
 		return cleanURI(value)
 	default:
 		return value
+	}
+}
+
+// pathCutter returns what cuts a piece out of a path, given the end of that
+// piece's placeholder, or nil if Caddy has no such piece.
+func pathCutter(detail string) func(string) string {
+	switch detail {
+	case ".dir":
+		return func(p string) string { return p[:strings.LastIndexByte(p, '/')+1] }
+	case ".file", ".file_escaped":
+		return func(p string) string { return p[strings.LastIndexByte(p, '/')+1:] }
+	case ".file.base":
+		return func(p string) string { return strings.TrimSuffix(path.Base(p), path.Ext(p)) }
+	case ".file.ext":
+		return path.Ext
+	}
+	digits, dotted := strings.CutPrefix(detail, ".")
+	index, err := strconv.Atoi(digits)
+	if !dotted || err != nil || index < 0 {
+		return nil
+	}
+	return func(p string) string {
+		rest := strings.TrimPrefix(p, "/")
+		for i := 0; i < index && rest != ""; i++ {
+			_, rest, _ = strings.Cut(rest, "/")
+		}
+		segment, _, _ := strings.Cut(rest, "/")
+		return segment
 	}
 }
 

@@ -31,7 +31,7 @@ type Part struct {
 	Placeholder string
 
 	form     form
-	segment  int // which one, in the form pathSegment
+	cut      func(path string) string // in the form pathPiece
 	public   bool
 	grouping Grouping
 }
@@ -110,8 +110,8 @@ func compilePart(name string, grouping Grouping) Part {
 		p.Source = RemoteHost
 	case request + "host", request + "hostport":
 		p.form = hostName
-	case request + "uri", request + "orig_uri":
-		p.form, p.public = pathAndQuery, false
+	case request + "uri", request + "uri_escaped", request + "orig_uri":
+		p.Name, p.form, p.public = strings.TrimSuffix(name, "_escaped"), pathAndQuery, false
 	case request + "remote", request + "method", request + "orig_method", request + "local.host":
 	default:
 		p.public = strings.HasPrefix(name, request+"host.labels.")
@@ -121,16 +121,10 @@ func compilePart(name string, grouping Grouping) Part {
 
 // compilePath has the pieces of a path cut from the cleaned whole.
 func (p *Part) compilePath(path, detail string) {
-	segment, err := strconv.Atoi(strings.TrimPrefix(detail, "."))
-	switch {
-	case detail == "":
-		p.form = wholePath
-	case detail == ".dir":
-		p.Name, p.form = path, pathDirectory
-	case err == nil && segment >= 0:
-		p.Name, p.form, p.segment = path, pathSegment, segment
-	default:
-		p.form = lowerCase
+	if detail == "" || detail == "_escaped" {
+		p.Name, p.form = path, wholePath
+	} else if p.cut = pathCutter(detail); p.cut != nil {
+		p.Name, p.form = path, pathPiece
 	}
 }
 

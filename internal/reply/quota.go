@@ -44,13 +44,10 @@ func (q *Quota) Tighter(other *Quota) bool {
 // SetHeaders never loosens what an upstream has said. The drafts' fields are
 // lists, so ours join theirs. X-RateLimit has one value, so the tighter stays.
 func (q *Quota) SetHeaders(h http.Header, formats Formats) {
-	if formats&XRateLimit != 0 {
-		theirs, err := strconv.ParseInt(h.Get("X-Ratelimit-Remaining"), 10, 64)
-		if err != nil || q.Remaining <= theirs {
-			h["X-Ratelimit-Limit"] = []string{strconv.FormatInt(q.Limit.Size(), 10)}
-			h["X-Ratelimit-Remaining"] = []string{strconv.FormatInt(q.Remaining, 10)}
-			h["X-Ratelimit-Reset"] = []string{strconv.FormatInt(q.Reset, 10)}
-		}
+	if formats&XRateLimit != 0 && !q.looserThan(h) {
+		h["X-Ratelimit-Limit"] = []string{strconv.FormatInt(q.Limit.Size(), 10)}
+		h["X-Ratelimit-Remaining"] = []string{strconv.FormatInt(q.Remaining, 10)}
+		h["X-Ratelimit-Reset"] = []string{strconv.FormatInt(q.Reset, 10)}
 	}
 	if formats&(Draft10|Draft12) == 0 {
 		return
@@ -73,6 +70,17 @@ func (q *Quota) SetHeaders(h http.Header, formats Formats) {
 	}
 	h.Add("Ratelimit-Policy", policy)
 	h.Add("Ratelimit", state)
+}
+
+// looserThan reports whether h tells of a tighter quota already.
+func (q *Quota) looserThan(h http.Header) bool {
+	text := h.Get("X-Ratelimit-Remaining")
+	if text == "" {
+		return false
+	}
+	remaining, err := strconv.ParseInt(text, 10, 64)
+	reset, _ := strconv.ParseInt(h.Get("X-Ratelimit-Reset"), 10, 64)
+	return err == nil && (&Quota{Remaining: remaining, Reset: reset}).Tighter(q)
 }
 
 var quotaHeaders = []string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit-Policy", "Ratelimit"}

@@ -71,7 +71,7 @@ func acceptsJSON(accept []string) bool {
 			if mediaType != "application/json" && !strings.HasSuffix(mediaType, "+json") {
 				continue
 			}
-			_, weight, _ := strings.Cut(parameters, "q=")
+			_, weight, _ := strings.Cut(strings.ToLower(parameters), "q=")
 			if q, err := strconv.ParseFloat(strings.TrimSpace(weight), 64); err != nil || q > 0 {
 				return true
 			}

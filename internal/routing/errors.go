@@ -15,9 +15,13 @@ import (
 type ErrorRoutes struct {
 	routes caddyhttp.RouteList
 
-	// hosts maps a status to the caddyhttp.MatcherSets of the hosts that have a
-	// route for it. An empty set among them stands for any host.
-	hosts sync.Map
+	endings sync.Map // from a status to its []ending
+}
+
+// An ending is a route that settles what becomes of an error on some hosts.
+type ending struct {
+	hosts  caddyhttp.MatcherSets // none for any host
+	serves bool
 }
 
 func withErrorRoutes(outer []*ErrorRoutes, config *caddyhttp.HTTPErrorConfig) []*ErrorRoutes {
@@ -31,34 +35,32 @@ func withErrorRoutes(outer []*ErrorRoutes, config *caddyhttp.HTTPErrorConfig) []
 // One site's handle_errors is in the routes of every site on its port, and may
 // name other statuses. Any other matcher is taken to match.
 func (e *ErrorRoutes) CouldServe(r *http.Request, status int) bool {
-	cached, ok := e.hosts.Load(status)
+	cached, ok := e.endings.Load(status)
 	if !ok {
-		cached, _ = e.hosts.LoadOrStore(status, hostsServing(e.routes, status))
+		cached, _ = e.endings.LoadOrStore(status, endingsOf(e.routes, status))
 	}
-	hosts, _ := cached.(caddyhttp.MatcherSets)
-	matches, _ := hosts.AnyMatchWithError(r) // host matchers return no errors
-	return matches && len(hosts) > 0
+	endings, _ := cached.([]ending)
+	for _, end := range endings {
+		if matches, _ := end.hosts.AnyMatchWithError(r); matches { // host matchers return no errors
+			return end.serves
+		}
+	}
+	return false
 }
 
-func hostsServing(routes caddyhttp.RouteList, status int) (hosts caddyhttp.MatcherSets) {
+// endingsOf includes the sites that have no route for the status, since they
+// keep their errors from the sites after them.
+func endingsOf(routes caddyhttp.RouteList, status int) (endings []ending) {
 	for _, route := range routes {
-		if !serves(route, status) {
-			continue
-		}
-		if len(route.MatcherSets) == 0 {
-			return caddyhttp.MatcherSets{{}}
-		}
-		for _, set := range route.MatcherSets {
-			var host caddyhttp.MatcherSet
-			for _, matcher := range set {
-				if m, ok := matcher.(*caddyhttp.MatchHost); ok {
-					host = append(host, m)
-				}
+		end := ending{serves: serves(route, status)}
+		if end.serves || route.Terminal && picksByHost(&route) {
+			for _, set := range route.MatcherSets {
+				end.hosts = append(end.hosts, hostMatchers(set))
 			}
-			hosts = append(hosts, host)
+			endings = append(endings, end)
 		}
 	}
-	return hosts
+	return endings
 }
 
 func serves(route caddyhttp.Route, status int) bool {

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"iter"
 	"net/http"
 	"slices"
 
@@ -19,21 +20,28 @@ type Step[D comparable] struct {
 // handle blocks, that a request has been in.
 const enteredGroups = caddy.CtxKey("route_group")
 
-// AppendDirectives appends the directives that Caddy will run for r from this
-// step on, up to the first other handler. Where it cannot tell, it stops, and
-// the later directives decide for themselves.
-func (s *Step[D]) AppendDirectives(dst []D, r *http.Request) []D {
-	var room [4]string
-	groups := room[:0]
-	for s != nil {
-		if s.route == nil {
-			dst, s = append(dst, s.directive), s.then
-			continue
+// Directives yields the directives that Caddy will run for r from this step on,
+// up to the first other handler. Each comes before any later matcher has run,
+// since matchers set placeholders. Where it cannot tell, it stops, and the later
+// directives decide for themselves.
+func (s *Step[D]) Directives(r *http.Request) iter.Seq[D] {
+	return func(yield func(D) bool) {
+		var room [4]string
+		step, groups := s.advance(r, room[:0])
+		for step != nil && yield(step.directive) {
+			step, groups = step.then.advance(r, groups)
 		}
+	}
+}
+
+// advance follows routes to the next directive, and adds the groups that it
+// enters on the way.
+func (s *Step[D]) advance(r *http.Request, groups []string) (*Step[D], []string) {
+	for s != nil && s.route != nil {
 		if group := s.route.Group; group != "" {
 			entered, ok := r.Context().Value(enteredGroups).(map[string]struct{})
 			if !ok {
-				break
+				return nil, groups
 			}
 			if _, done := entered[group]; done || slices.Contains(groups, group) {
 				s = s.otherwise
@@ -51,5 +59,5 @@ func (s *Step[D]) AppendDirectives(dst []D, r *http.Request) []D {
 			s = s.then
 		}
 	}
-	return dst
+	return s, groups
 }

@@ -5,7 +5,9 @@ package routing
 
 import (
 	"maps"
+	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
@@ -17,14 +19,28 @@ const Anywhere = 0
 type Place[D comparable] struct {
 	// Next leads to the directives that can follow with no handler in between.
 	Next *Step[D]
-	// Follows is set if another directive's Next leads here.
-	Follows bool
 	// Site numbers the terminal top-level routes. No request is in two.
 	Site int
 	// Invoked is set in a named route, which a request can run more than once.
 	Invoked bool
 	// Errors are the error routes around the directive.
 	Errors []*ErrorRoutes
+
+	// mark names a request variable, if another directive's Next leads here.
+	mark string
+}
+
+// MarkDecided notes that an earlier directive has decided for this one.
+func (p *Place[D]) MarkDecided(r *http.Request) { caddyhttp.SetVar(r.Context(), p.mark, true) }
+
+// TakeDecided removes the note of [Place.MarkDecided], and reports whether there
+// was one.
+func (p *Place[D]) TakeDecided(r *http.Request) bool {
+	if p.mark == "" || caddyhttp.GetVar(r.Context(), p.mark) == nil {
+		return false
+	}
+	caddyhttp.SetVar(r.Context(), p.mark, nil)
+	return true
 }
 
 // A Survey holds the places of a server's directives, which are its handlers of
@@ -36,11 +52,18 @@ type Survey[D comparable] struct {
 	server *caddyhttp.Server
 	errors []*ErrorRoutes
 	places map[D]*Place[D]
+	calls  map[string][]call[D] // by named route, from the last to the first
+}
+
+// A call is an invoke handler, and the step after it.
+type call[D comparable] struct {
+	from scope
+	next *Step[D]
 }
 
 // NewSurvey takes time in proportion to the routes.
 func NewSurvey[D comparable](server *caddyhttp.Server) *Survey[D] {
-	s := &Survey[D]{server: server, places: map[D]*Place[D]{}}
+	s := &Survey[D]{server: server, places: map[D]*Place[D]{}, calls: map[string][]call[D]{}}
 	if server == nil {
 		return s
 	}
@@ -63,11 +86,57 @@ func NewSurvey[D comparable](server *caddyhttp.Server) *Survey[D] {
 	}
 	slices.Reverse(s.Order)
 
+	// Only now is it known what follows a named route.
+	for name, calls := range maps.Clone(s.calls) {
+		if next := s.afterCalls(calls); next != nil {
+			s.route(server.NamedRoutes[name], next, scope{errors: s.errors, invoked: true})
+		}
+	}
+
 	seen := map[*Step[D]]bool{}
 	for _, place := range s.places {
 		s.markFollowers(place.Next, seen)
 	}
 	return s
+}
+
+// afterCalls returns the step that follows a named route. A request does not
+// say which call it came by, so that takes a lone call, or one in each site.
+func (s *Survey[D]) afterCalls(calls []call[D]) (next *Step[D]) {
+	if len(calls) == 1 && !calls[0].from.invoked {
+		return calls[0].next
+	}
+	leadsOn := false
+	for _, c := range calls {
+		if c.from.site == Anywhere || !picksByHost(&s.server.Routes[c.from.site-1]) {
+			return nil
+		}
+		if site := &s.server.Routes[c.from.site-1]; next != nil && next.route == site {
+			next.then = nil
+		} else {
+			next, leadsOn = &Step[D]{route: site, then: c.next, otherwise: next}, leadsOn || c.next != nil
+		}
+	}
+	if !leadsOn {
+		return nil
+	}
+	return next
+}
+
+// picksByHost reports whether a route applies to all requests for its hosts.
+func picksByHost(route *caddyhttp.Route) bool {
+	return route.Group == "" && !slices.ContainsFunc(route.MatcherSets, func(set caddyhttp.MatcherSet) bool {
+		return len(hostMatchers(set)) < len(set)
+	})
+}
+
+func hostMatchers(set caddyhttp.MatcherSet) (hosts caddyhttp.MatcherSet) {
+	for _, matcher := range set {
+		if m, ok := matcher.(*caddyhttp.MatchHost); ok {
+			hosts = append(hosts, m)
+		}
+	}
+	return hosts
 }
 
 // Place also answers for a directive inside a handler that the survey cannot
@@ -119,12 +188,6 @@ func (s *Survey[D]) route(route *caddyhttp.Route, next *Step[D], in scope) *Step
 
 func (s *Survey[D]) handler(handler caddyhttp.MiddlewareHandler, next *Step[D], in scope) *Step[D] {
 	switch h := handler.(type) {
-	case D:
-		if in.depth == 0 {
-			s.Order = append(s.Order, h)
-			s.places[h] = &Place[D]{Next: next, Site: in.site, Invoked: in.invoked, Errors: in.errors}
-		}
-		return &Step[D]{directive: h, then: next}
 	case *caddyhttp.Subroute:
 		if h.Errors == nil {
 			return s.routes(h.Routes, next, in)
@@ -134,9 +197,20 @@ func (s *Survey[D]) handler(handler caddyhttp.MiddlewareHandler, next *Step[D], 
 		in.errors = withErrorRoutes(in.errors, h.Errors)
 		s.routes(h.Routes, next, in)
 	case *caddyhttp.Invoke:
+		if in.depth == 0 {
+			s.calls[h.Name] = append(s.calls[h.Name], call[D]{in, next})
+		}
 		if in.depth++; in.depth <= maxDepth {
 			return s.route(s.server.NamedRoutes[h.Name], next, in)
 		}
+	case D:
+		if in.depth == 0 {
+			if s.places[h] == nil {
+				s.Order = append(s.Order, h)
+			}
+			s.places[h] = &Place[D]{Next: next, Site: in.site, Invoked: in.invoked, Errors: in.errors}
+		}
+		return &Step[D]{directive: h, then: next}
 	}
 	return nil
 }
@@ -145,7 +219,7 @@ func (s *Survey[D]) markFollowers(step *Step[D], seen map[*Step[D]]bool) {
 	for ; step != nil && !seen[step]; step = step.then {
 		seen[step] = true
 		if step.route == nil {
-			s.places[step.directive].Follows = true
+			s.places[step.directive].mark = "rate_limit.decided." + strconv.Itoa(len(seen))
 		}
 		s.markFollowers(step.otherwise, seen)
 	}
