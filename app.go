@@ -127,6 +127,7 @@ func (l lifecycle) Handle(_ context.Context, event caddy.Event) error {
 		l.app.commit()
 	case caddy.Exiting():
 		beginExit()
+		l.app.save() // Stop may come too late, after a wait for open requests
 	}
 	return nil
 }
@@ -158,10 +159,14 @@ func (a *App) Stop() error {
 		return nil
 	}
 	a.zones.Flush(nil)
+	a.save()
+	return nil
+}
+
+func (a *App) save() {
 	if a.saver != nil {
 		a.saver.Save(a.ctx, a.zones)
 	}
-	return nil
 }
 
 // Cleanup implements caddy.CleanerUpper. Once it runs for a config that had
@@ -171,11 +176,19 @@ func (a *App) Cleanup() error {
 		a.stopBackground()
 		a.zones.Retire()
 		zone.Live().ApplyBounds()
+	} else if a.wasValidated() {
+		a.linkOnce.Do(func() { a.linkTo(zone.Options{}) }) // for the warnings that need the whole config
 	}
 	if a.releaseFleet != nil {
 		a.releaseFleet()
 	}
 	return nil
+}
+
+// wasValidated reports whether the config loaded whole for "caddy validate",
+// which has no hook of its own.
+func (a *App) wasValidated() bool {
+	return a.ctx.Context != nil && fmt.Sprint(context.Cause(a.ctx)) == "validation complete"
 }
 
 var (

@@ -15,6 +15,7 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/sitename"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/suggest"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
 )
 
 const directiveName = "rate_limit"
@@ -85,16 +86,16 @@ func (d *directive) parseLine() error {
 }
 
 func (d *directive) parseBlock() error {
-	return d.eachOption(func(name string) error {
+	return d.eachOption(func(p parser, name string) error {
 		switch {
 		case name == "zone":
-			return d.parseZone(&d.handler.RateLimits, d.handler.Use)
+			return p.parseZone(&d.handler.RateLimits, d.handler.Use)
 		case directiveOptions[name] != nil:
-			return d.apply(d.seen, name, func() error { return directiveOptions[name](d.parser, &d.handler) })
+			return p.apply(d.seen, name, func() error { return directiveOptions[name](p, &d.handler) })
 		case zoneOptions[name] != nil:
-			return d.applyToZone(d.own, name)
+			return p.applyToZone(d.own, name)
 		}
-		return d.unknownOption(slices.Concat(names(zoneOptions), names(directiveOptions), []string{"zone"}))
+		return p.unknownOption(slices.Concat(names(zoneOptions), names(directiveOptions), []string{"zone"}))
 	})
 }
 
@@ -140,10 +141,7 @@ func (d *directive) nameOwnZone() string {
 	counter := directiveName + " zone " + name
 	earlier, _ := d.State[counter].(int)
 	d.State[counter] = earlier + 1
-	if earlier > 0 {
-		name += fmt.Sprint(" #", earlier+1)
-	}
-	return name
+	return zone.Numbered(name, earlier+1)
 }
 
 // globalZones returns the zones of the global options.
@@ -174,19 +172,23 @@ func (p parser) parseWord(z *draft, globals map[string]*Zone) error {
 		return nil
 	case strings.Contains(word, "{"):
 		return p.Errf(`a key stands first on the line or after the word key; write "key %s"`, word)
+	case rate.Resembles(word) && z.Rate != "" && !strings.Contains(word, "/"):
+		return p.Errf(`the number %s needs a word before it: "burst %[1]s" on the line, or max_keys or status in a block`, word)
+	case strings.HasPrefix(word, "/") || strings.HasPrefix(word, "@"):
+		return p.Errf(`a matcher stands first on the line, and there is only one; write "rate_limit %s 100r/m", or use "match" in a block`, word)
 	case rate.Resembles(word):
 		p.Prev()
 		return p.apply(z.seen, "rate", func() error { return zoneOptions["rate"](p, z) })
 	case zoneOptions[option] != nil || directiveOptions[option] != nil:
 		return p.Errf(`%s does not go on the line, which takes a rate and %s; open a block with "{" and put it there`, option, strings.Join(lineWords, ", "))
-	case slices.Contains(keyWords, word) || word == keyIP || word == keyGlobal:
+	case meantToVary.MatchString(word) || word == keyGlobal:
 		return p.Errf(`%q is not a rate or a global zone; to choose what to count by, write "key ip", "key global", "key header <name>" or "key {placeholder}"`, word)
 	}
 	if nearest, ok := suggest.Nearest(option, slices.AppendSeq(slices.Clone(lineWords), maps.Keys(globals))); ok {
 		return p.Errf("unknown word %q; did you mean %q?", word, nearest)
 	}
 	if len(z.seen) == 0 && z.name == "" {
-		return p.Errf(`%q is not a rate such as 100r/m, and %w; to count by it, write "key %[1]s"`, word, unknownGlobalZone(word, globals))
+		return p.Errf(`%q is not a rate such as 100r/m, and %w; to name this directive's own zone, write "name %[1]s"`, word, unknownGlobalZone(word, globals))
 	}
 	return p.Errf("unknown word %q; the line takes a rate and %s", word, strings.Join(lineWords, ", "))
 }
@@ -212,7 +214,7 @@ func (p parser) parseZone(into *map[string]*Zone, used []string) error {
 	if len(z.seen) == 0 && !p.opensBlock() {
 		return p.Errf(`zone %q has no limit; give it one, or to share a zone, define it in the global options and write "rate_limit %[1]s"`, z.name)
 	}
-	if err := p.eachOption(func(name string) error {
+	if err := p.eachOption(func(p parser, name string) error {
 		switch {
 		case zoneOptions[name] != nil:
 			return p.applyToZone(z, name)

@@ -27,7 +27,7 @@ func parseGlobalOptions(d *caddyfile.Dispenser, earlier any) (any, error) {
 	}
 
 	app := appIn(earlier)
-	err := p.eachOption(func(name string) error {
+	err := p.eachOption(func(p parser, name string) error {
 		switch {
 		case name == "zone":
 			return p.parseZone(&app.Zones, nil)

@@ -78,7 +78,7 @@ var directiveOptions = map[string]func(parser, *Handler) error{
 	"monitor":         func(_ parser, h *Handler) error { return turnOn(&h.Monitor) },
 	"distributed":     parseDistributed,
 	"disable_metrics": func(_ parser, h *Handler) error { return turnOn(&h.DisableMetrics) },
-	"sweep_interval":  func(p parser, h *Handler) error { return p.duration(&h.SweepInterval, "sweep_interval 1m") },
+	"sweep_interval":  func(p parser, h *Handler) error { return p.anyDuration(&h.SweepInterval, "sweep_interval 1m") },
 	"storage":         parseStorage,
 }
 
@@ -95,18 +95,30 @@ func (p parser) rate(into *string) error {
 	return errorAt(p.Token(), err)
 }
 
-// prefixLength takes 0 for the default, as mholt/caddy-ratelimit does.
-func (p parser) prefixLength(into *int, example string) error {
-	if p.NextArg() {
-		if p.Val() == "0" {
-			return nil
-		}
+// skipDefault passes over a value that mholt/caddy-ratelimit takes for the
+// default, and reports whether there was one.
+func (p parser) skipDefault(value string) bool {
+	if !p.NextArg() {
+		return false
+	}
+	if p.Val() != value {
 		p.Prev()
+		return false
+	}
+	return true
+}
+
+func (p parser) prefixLength(into *int, example string) error {
+	if p.skipDefault("0") {
+		return nil
 	}
 	return count(p, into, example)
 }
 
 func parseKey(p parser, z *draft) error {
+	if p.skipDefault("") {
+		return nil
+	}
 	if err := p.text(&z.Key, "key ip"); err != nil || z.Key != "header" {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/suggest"
 )
 
@@ -58,15 +59,19 @@ var errUnknownOption = errors.New("unknown option")
 
 // eachOption calls parse on the name of each option in the block, if there is
 // one. As in mholt/caddy-ratelimit, a line may hold several.
-func (p parser) eachOption(parse func(name string) error) error {
+func (p parser) eachOption(parse func(p parser, name string) error) error {
 	var previous caddyfile.Token
 	for nesting := p.Nesting(); p.NextBlock(nesting); {
-		token := p.Token()
-		err := parse(token.Text)
+		option := p.atWord()
+		token := option.Token()
+		err := parse(option, token.Text)
 		if errors.Is(err, errUnknownOption) && token.Line == previous.Line && token.File == previous.File {
 			hint := "remove it, or start a comment with #"
-			if previous.Text == "key" {
+			switch previous.Text {
+			case "key":
 				hint = `write "key ip", "key global", "key header <name>", or one template, in quotes if it has spaces`
+			case "match":
+				hint = `for several paths, write "match path /a /b"`
 			}
 			return p.Errf("unexpected %q on the line of %s; %s", token.Text, previous.Text, hint)
 		}
@@ -80,7 +85,7 @@ func (p parser) eachOption(parse func(name string) error) error {
 
 // parseOptions reads a block whose options are all in one table.
 func parseOptions[T any](p parser, options map[string]func(parser, *T) error, into *T, seen seenOptions) error {
-	return p.eachOption(func(name string) error {
+	return p.eachOption(func(p parser, name string) error {
 		if options[name] == nil {
 			return p.unknownOption(names(options))
 		}
@@ -115,6 +120,8 @@ func (p parser) unknownOption(choices []string) error {
 	hint := suggest.Hint(name, slices.Compact(slices.Sorted(slices.Values(choices))))
 	if ours, _, _ := strings.Cut(otherNames[name], " "); slices.Contains(choices, ours) {
 		hint = fmt.Sprintf("did you mean %q?", otherNames[name])
+	} else if slices.Contains(choices, "zone") && p.opensBlock() && !strings.HasPrefix(hint, "did you mean") {
+		hint = fmt.Sprintf(`to start a zone, write "zone %s {"`, name)
 	} else if name == "redis" || name == "persist" {
 		hint = "it belongs in the rate_limit block of the global options"
 	}
@@ -203,6 +210,9 @@ func (p parser) anyDuration(into *caddy.Duration, example string) error {
 		return err
 	}
 	d, err := caddy.ParseDuration(p.Val())
+	if err != nil && rate.Resembles(p.Val()) {
+		d, err = rate.ParsePeriod(p.Val()) // such as 1w or 15min
+	}
 	if err != nil {
 		name, _, _ := strings.Cut(example, " ")
 		return p.Errf("%s must be a duration of up to a year with a unit (ms, s, m, h or d), as in %q, not %q", name, example, p.Val())

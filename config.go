@@ -1,18 +1,10 @@
 package caddyratelimit
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"reflect"
-	"strconv"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/caddyratelimit/caddy-ratelimit/internal/suggest"
 )
 
 // A Zone is one limit with its own counts. It has exactly one kind of limit: a
@@ -151,52 +143,4 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 func (h *Handler) UnmarshalJSON(data []byte) error {
 	type fields Handler
 	return decodeStrictly(data, (*fields)(h))
-}
-
-// jsonNames are the fields whose Caddyfile option has another name.
-var jsonNames = map[string]string{"events": "max_events", "zone": "rate_limits", "zones": "rate_limits"}
-
-// decodeStrictly refuses unknown fields as Caddy does, and says what to write.
-func decodeStrictly[T any](data []byte, into *T) error {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if err == nil {
-		return nil
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%q cannot be a JSON %s: it takes %s", mismatch.Field, mismatch.Value, describeType(mismatch.Type))
-	}
-	quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field ")
-	if !ok {
-		return err
-	}
-	name, _ := strconv.Unquote(quoted)
-	var names []string
-	for field := range reflect.TypeFor[T]().Fields() {
-		if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag != "" {
-			names = append(names, tag)
-			if jsonNames[name] == tag {
-				name = tag
-			}
-		}
-	}
-	return fmt.Errorf("unknown field %s; %s", quoted, suggest.Hint(name, names))
-}
-
-func describeType(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Int, reflect.Int64:
-		return "a whole number that is not too large"
-	case reflect.Float64:
-		return "a number"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "an array"
-	default:
-		return "an object"
-	}
 }

@@ -63,7 +63,7 @@ func parseDashboard(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 	if p.Next(); p.NextArg() {
 		return nil, p.Errf(`unexpected %q; the line takes only a matcher, as in "%s /limits*", and allow goes in a block`, p.Val(), dashboardDirective)
 	}
-	return d, p.eachOption(func(name string) error {
+	return d, p.eachOption(func(p parser, name string) error {
 		if name != "allow" {
 			return p.unknownOption([]string{"allow"})
 		}

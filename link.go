@@ -33,6 +33,8 @@ func (a *App) link() {
 		a.linkTo(zone.Options{Previous: previous, Fleet: a.fleet})
 		if a.saver != nil && previous == nil {
 			a.saver.Restore(a.ctx, a.zones)
+		} else if a.saver != nil {
+			a.saver.RestoreAdded(a.zones, previous)
 		}
 		if a.fleet != nil && slices.ContainsFunc(a.zones.Zones(), func(z *zone.Zone) bool { return z.Distributed }) {
 			a.fleet.Store.Start()

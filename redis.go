@@ -3,6 +3,7 @@ package caddyratelimit
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -43,7 +44,7 @@ func (r *Redis) UnmarshalJSON(data []byte) error {
 
 // check leaves the URL alone, whose placeholders may only be set at run time.
 func (r *Redis) check() error {
-	if r.URL == "" {
+	if !strings.Contains(r.URL, "://") && !strings.Contains(r.URL, "{") {
 		return badOption("redis", "redis needs a URL, such as redis://127.0.0.1:6379")
 	}
 	return cmp.Or(

@@ -90,7 +90,7 @@ func (z *Zone) compileKey(r *rule) error {
 	}
 	r.Keys = keys.Compile(key, keys.Grouping{IPv4: cmp.Or(z.IPv4Prefix, 32), IPv6: cmp.Or(z.IPv6Prefix, 64)})
 	if r.Keys.Constant() {
-		r.constantKey = r.Keys.Lookup("")[0]
+		r.constantKey = r.Keys.Key([]string{r.Keys.Parts[0].Name})
 	}
 	r.ifMissing = cmp.Or(z.IfMissing, missingIP)
 	return cmp.Or(

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -54,16 +55,19 @@ func (h *Handler) warnOfOptions() {
 	}
 }
 
-// keyWords are literal keys that were surely meant as something else.
-var keyWords = []string{"remote_ip", "remote_host", "remote_addr", "remote", "client_ip", "host", "path", "uri", "header"}
+// meantToVary matches literal keys that were surely meant as something else.
+var meantToVary = regexp.MustCompile(`(?i)^(ip|host|path|uri|authorization|user-agent|(remote|client)([-_.]?(ip|host|addr))?)$` +
+	`|^(x-|cf-|http\.|(header|query|cookie)\b)|[{}$]`)
 
 func (r *rule) warnOfConfig(config *Zone) {
-	firstWord, _, _ := strings.Cut(config.Key, " ")
 	switch {
 	case config.hasLegacyKey():
 		r.warn(`the zone has no key, so all clients share one bucket; add "key ip" to count per client, or "key global" to keep it so`)
-	case r.Keys.Constant() && (slices.Contains(keyWords, firstWord) || strings.HasPrefix(firstWord, "http.") || strings.ContainsAny(firstWord, "{}$")):
-		r.warn(`the key %q holds no placeholder, so all clients share one bucket; write "key ip", a placeholder in braces, or "key global"`, config.Key)
+	case r.Keys.Constant() && meantToVary.MatchString(config.Key):
+		r.warn(`the key %q holds no placeholder, so all clients share one bucket; write "key ip", "key header <name>", a placeholder in braces, or "key global"`, config.Key)
+	}
+	if config.Plans["default"] != nil {
+		r.warn(`the plan "default" is only for requests whose value is that word; all other values get the zone's own limit, so set that instead`)
 	}
 	if r.Distributed && r.directive.app.Redis == nil {
 		r.warn(`distributed needs Redis, so the zone counts on this node alone; add to the global options: rate_limit { redis redis://127.0.0.1:6379 }, ` +

@@ -226,3 +226,46 @@ func TestTopWatchPrintsUntilStopped(t *testing.T) {
 	s.clientAt("127.0.0.7").expectAdmitted("/", 1)
 	eventually(t, "the client to be listed", func() bool { return strings.Contains(output.String(), "127.0.0.7") })
 }
+
+func TestBanRefusesAKeyThatWouldHitOthersOrMiss(t *testing.T) {
+	t.Parallel()
+	s := start(t, site("rate_limit 9r/h name site key global\nrate_limit 9r/h name each\nrespond ok"))
+	for _, body := range []string{`"site", "key": "192.0.2.9"`, `"each", "key": "127.0.0.0/8"`, `"each", "key": "2001:db8::/32"`} {
+		if resp := s.admin().do(http.MethodPost, "/rate_limit/ban", `{"for": "1h", "zone": `+body+"}"); resp.status != http.StatusBadRequest {
+			t.Errorf("%s: got %d %s", body, resp.status, resp.body)
+		}
+	}
+	s.client().expect("/", 200)
+	s.act("ban", keyRequest{Zone: "site", Key: "global", For: "1h"})
+	s.client().expect("/", 429)
+}
+
+func TestDirectivesThatShareAZoneKeepTheirOwnKeyAndLog(t *testing.T) {
+	t.Parallel()
+	s := start(t, site("rate_limit /aaa 1r/h name z {\nlog off\n}\nrate_limit /b 1r/h name z key header X-Api-Key\nrespond ok"))
+	c := s.client().with("X-Api-Key", "secret")
+	flood(31, 1, func(int) response { return c.get("/b") })
+	if row := s.act("inspect", keyRequest{Zone: "z", Key: "secret"}); row.Refused != 30 {
+		t.Errorf("got %+v", row)
+	}
+	eventually(t, "the lines to add up", func() bool {
+		total := 0.0
+		for _, line := range s.logs("rate limit exceeded") {
+			total += 1 + line.number("skipped")
+		}
+		return total == 30
+	})
+}
+
+func TestInspectFollowsAPlanThroughAChangeOfItsLimit(t *testing.T) {
+	t.Parallel()
+	config := func(limit string) string {
+		return site("rate_limit 2r/d name api {\nplans {header.X-Plan} {\npro " + limit + "\n}\n}\nrespond ok")
+	}
+	s := start(t, config("10r/d"))
+	s.client().with("X-Plan", "pro").expect("/", 200, 200, 200)
+	s.reload(config("20r/d"))
+	if row := s.act("inspect", keyRequest{Zone: "api", Key: "127.0.0.1"}); row.Remaining != 17 {
+		t.Errorf("got %+v", row)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,7 +14,7 @@ import (
 
 // persisted returns a config with a daily bucket, a daily window and a ban.
 func persisted(interval string, limit int) string {
-	return "{\nstorage file_system {$STORAGE:storage}\nrate_limit {\npersist " + interval + "\n}\n}\n" + site(fmt.Sprintf(`
+	return "{\nstorage file_system {$STORAGE:caddy}\nrate_limit {\npersist " + interval + "\n}\n}\n" + site(fmt.Sprintf(`
 		rate_limit /bucket %dr/d name bucket key header X-Api-Key
 		rate_limit /window {
 			name window
@@ -29,12 +30,8 @@ func persisted(interval string, limit int) string {
 // snapshotPath returns the file of this instance's snapshot.
 func (s *server) snapshotPath() string {
 	s.t.Helper()
-	instance := readFile(s.t, filepath.Join(s.dir, "caddy", "instance.uuid"))
-	storage := filepath.Join(s.dir, "storage")
-	if _, err := os.Stat(storage); err != nil {
-		storage = filepath.Join(s.dir, "caddy")
-	}
-	return filepath.Join(storage, "rate_limit", "snapshots", instance)
+	data := filepath.Join(s.dir, "caddy")
+	return filepath.Join(data, "rate_limit", "snapshots", readFile(s.t, filepath.Join(data, "instance.uuid")))
 }
 
 // useThree takes three of each daily limit, and gets banned from the login.
@@ -204,4 +201,48 @@ func TestFormat1StaysReadable(t *testing.T) {
 	}
 	s.run(persisted("", 10))
 	expectLeft(s, 7)
+}
+
+func TestZonesThatALaterConfigAddsAreRestored(t *testing.T) {
+	t.Parallel()
+	s := start(t, persisted("", 10))
+	useThree(s)
+	s.stop()
+	options, _, _ := strings.Cut(persisted("", 10), "http://")
+	s.run(options)
+	s.reload(persisted("", 10))
+	expectLeft(s, 7)
+}
+
+// Caddy stops its apps in any order, and its HTTP app waits for open requests.
+func TestTheLastSaveDoesNotWaitForOpenRequests(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer silent.Close()
+	config := strings.Replace(persisted("1h", 10), "respond ok", "reverse_proxy /open "+silent.Addr().String(), 1)
+	s := newServer(t)
+	for left := 9; left > 5; left-- {
+		s.run(config)
+		s.client().expect("/window", 200)
+		if row := s.act("inspect", keyRequest{Zone: "window", Key: "127.0.0.1"}); row.Remaining != left {
+			t.Fatalf("got %+v, want %d left", row, left)
+		}
+		c := s.client()
+		go func() { _, _ = c.try("GET", "/open", "") }()
+		open, err := silent.Accept()
+		if err != nil {
+			t.Fatal(err)
+		}
+		before, _ := os.ReadFile(s.snapshotPath())
+		_ = s.process.Process.Signal(os.Interrupt)
+		eventually(t, "the snapshot", func() bool {
+			after, _ := os.ReadFile(s.snapshotPath())
+			return string(after) != string(before)
+		})
+		s.kill()
+		open.Close()
+	}
 }

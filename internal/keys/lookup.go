@@ -13,28 +13,17 @@ const maxAttempts = 1000
 
 // Lookup returns the keys that an operator can mean by text: one for each way
 // the template can spell it, then the fallback bucket of an address. A network
-// stands for any address in it.
+// stands for its group, unless it is wider.
 func (t *Template) Lookup(text string) []ratelimit.Key {
 	if text == sharedText {
 		return []ratelimit.Key{Shared}
 	}
 	s := splitter{template: t, attempts: maxAttempts}
-	if t.Constant() {
-		s.split(nil, t.literal())
-		return s.found
-	}
 	s.split(nil, text)
-	if addr := ParseAddress(firstAddress(text)); addr.IsValid() && t.canBeMissing() {
+	if addr := ParseAddress(t.Grouping.firstAddress(text)); addr.IsValid() && t.canBeMissing() {
 		return append(s.found, t.Grouping.Key(addr).Twin())
 	}
 	return s.found
-}
-
-func (t *Template) literal() string {
-	if len(t.Parts) == 0 {
-		return ""
-	}
-	return t.Parts[0].Name
 }
 
 // canBeMissing reports whether a client with an address can lack the key.
@@ -42,9 +31,12 @@ func (t *Template) canBeMissing() bool {
 	return slices.ContainsFunc(t.Parts, func(p Part) bool { return !p.public || p.form == pathPiece })
 }
 
-func firstAddress(text string) string {
+// firstAddress turns a network that lies within one group into an address.
+func (g Grouping) firstAddress(text string) string {
 	if network, err := netip.ParsePrefix(text); err == nil {
-		return network.Addr().String()
+		if group, _ := g.Key(Unmap(network.Addr())).Network(); network.Bits() >= group.Bits() {
+			return network.Addr().String()
+		}
 	}
 	return text
 }
@@ -89,7 +81,7 @@ func canStart(parts []Part, text string) bool {
 
 // typed normalizes a value that an operator gave, if the part can have it.
 func (p *Part) typed(value string) (normalized string, ok bool) {
-	value = firstAddress(value)
+	value = p.grouping.firstAddress(value)
 	switch {
 	case p.Source == ClientIP || p.Source == RemoteHost:
 		return value, ParseAddress(value).IsValid()

@@ -147,6 +147,11 @@ func (g *Grouping) narrow(lengths string) bool {
 // String returns the template as it was given.
 func (t *Template) String() string { return t.text }
 
+// Equal reports whether both give the same keys.
+func (t *Template) Equal(other *Template) bool {
+	return t.text == other.text && t.Grouping == other.Grouping
+}
+
 // Public reports whether no part can hold a secret.
 func (t *Template) Public() bool { return t.public }
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/certmagic"
@@ -132,16 +134,52 @@ func restore(data []byte, zones *zone.Set, logger *zap.Logger) error {
 		logger.Warn("the snapshot of rate limits is old; if Caddy was not down that long, the wall clock moved forward and counts expire early",
 			zap.Duration("age", downtime))
 	}
-	downtime = max(downtime, 0)
+	saved.taken = time.Now().Add(-max(downtime, 0)) // on the monotonic clock from here on
 
-	keys := 0
-	for i, earlier := range zone.Pair(zones.Zones(), saved.zones) {
-		if earlier < 0 {
-			continue
+	rest, err := saved.restoreInto(zones.Zones(), logger)
+	if len(rest.zones) > 0 {
+		unclaimed.Store(rest)
+		time.AfterFunc(unclaimedTime, func() { unclaimed.CompareAndSwap(rest, nil) })
+	}
+	return err
+}
+
+// unclaimed is the part of the snapshot that the first config had no zones for.
+// A Caddy that is set up through the admin API gets its sites one by one.
+var unclaimed atomic.Pointer[snapshot]
+
+const unclaimedTime = 10 * time.Minute
+
+// RestoreAdded is [Saver.Restore] for the zones that a later config adds.
+func (s *Saver) RestoreAdded(zones, previous *zone.Set) {
+	saved := unclaimed.Load()
+	if saved == nil {
+		return
+	}
+	added := slices.DeleteFunc(slices.Clone(zones.Zones()), func(z *zone.Zone) bool { return len(previous.Named(z.Name)) > 0 })
+	if len(added) == 0 {
+		return
+	}
+	if _, err := saved.restoreInto(added, s.Logger); err != nil {
+		s.Logger.Error("part of the snapshot of rate limits is unreadable", zap.Error(err))
+	}
+}
+
+// restoreInto returns the part of s that none of the zones took.
+func (s *snapshot) restoreInto(zones []*zone.Zone, logger *zap.Logger) (rest *snapshot, err error) {
+	keys, downtime, taken := 0, time.Since(s.taken), map[int]bool{}
+	for i, earlier := range zone.Pair(zone.Identities(zones), s.zones) {
+		if earlier >= 0 {
+			n, zoneErr := zones[i].Restore(s.counts[earlier], downtime)
+			keys, err, taken[earlier] = keys+n, errors.Join(err, zoneErr), true
 		}
-		n, zoneErr := zones.Zones()[i].Restore(saved.counts[earlier], downtime)
-		keys, err = keys+n, errors.Join(err, zoneErr)
 	}
 	logger.Info("restored rate limits from the snapshot", zap.Int("keys", keys), zap.Duration("downtime", downtime))
-	return err
+	rest = &snapshot{taken: s.taken}
+	for i, id := range s.zones {
+		if !taken[i] {
+			rest.zones, rest.counts = append(rest.zones, id), append(rest.counts, slices.Clone(s.counts[i]))
+		}
+	}
+	return rest, err
 }

@@ -29,8 +29,9 @@ type Rate struct {
 }
 
 var (
-	syntax = regexp.MustCompile(`^(-?(?:\d+(?:_\d+)*)?\.?\d+(?:_\d+)*)(k?)r?/(.+)$`)
-	span   = regexp.MustCompile(`^(\d*)([a-z]+)$`)
+	syntax    = regexp.MustCompile(`^(-?(?:\d+(?:_\d+)*)?\.?\d+(?:_\d+)*)(k?)r?/(.+)$`)
+	thousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d\d0$`)
+	span      = regexp.MustCompile(`^(\d*)([a-z]+)$`)
 
 	units = map[string]time.Duration{
 		"ms": time.Millisecond,
@@ -64,6 +65,9 @@ func parse(text string) (Rate, error) {
 	if match == nil || len(text) > 100 {
 		return Rate{}, errors.New("it needs a count and a period")
 	}
+	if thousands.MatchString(match[1]) {
+		return Rate{}, errors.New("the dot could be a decimal point or mark thousands; drop the zeros after a decimal point, or write 1_000")
+	}
 	count, ok := new(big.Rat).SetString(strings.ReplaceAll(match[1], "_", ""))
 	if !ok || count.Sign() <= 0 {
 		return Rate{}, errors.New("the count must be above zero")
@@ -71,7 +75,7 @@ func parse(text string) (Rate, error) {
 	if match[2] == "k" {
 		count.Mul(count, big.NewRat(1000, 1))
 	}
-	period, err := parsePeriod(match[3])
+	period, err := ParsePeriod(match[3])
 	if err != nil {
 		return Rate{}, err
 	}
@@ -88,7 +92,8 @@ func parse(text string) (Rate, error) {
 	return Rate{perNanosecond.Num().Int64(), time.Duration(perNanosecond.Denom().Int64()), burst.Int64()}, nil
 }
 
-func parsePeriod(text string) (time.Duration, error) {
+// ParsePeriod reads a duration, whose unit may be a word and may stand alone.
+func ParsePeriod(text string) (time.Duration, error) {
 	period, err := caddy.ParseDuration(text)
 	if match := span.FindStringSubmatch(text); match != nil && units[match[2]] > 0 {
 		n, unit := big.NewInt(1), units[match[2]]

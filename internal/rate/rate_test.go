@@ -34,6 +34,7 @@ var mistakes = map[string]string{
 	"100":                      "needs a count and a period",
 	"100rps":                   "needs a count and a period",
 	"1,000/m":                  "needs a count and a period",
+	"1.000/m":                  "could be a decimal point or mark thousands",
 	"1e3/m":                    "needs a count and a period",
 	"0/s":                      "count must be above zero",
 	"-1/s":                     "count must be above zero",

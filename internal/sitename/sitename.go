@@ -13,7 +13,8 @@ import (
 )
 
 // Of returns the site's first address, or the name of a named route. The scheme
-// is left out, since the admin API cannot address a name with a slash.
+// is left out: its slashes would keep even the plainest zone's name out of reach
+// of the admin API's paths.
 func Of(h httpcaddyfile.Helper) string {
 	name := "site"
 	if keys := field(field(reflect.ValueOf(h), "parentBlock"), "Keys"); keys.Kind() == reflect.Slice && keys.Len() > 0 {

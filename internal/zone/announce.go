@@ -29,7 +29,7 @@ type Notice struct {
 
 // AnnounceRefusal reports a refusal, or one that a monitor would have made.
 func (z *Zone) AnnounceRefusal(n Notice) {
-	r, ok := sample{Notice: n, monitor: z.Monitor}, true
+	r, ok := sample{Notice: n, zone: z}, true
 	if !z.Announcer.All {
 		r, ok = z.sampler.offer(r)
 	}
@@ -47,8 +47,13 @@ func (z *Zone) flushRefusals(final bool) {
 	}
 }
 
+// announceSample reports for the directive that refused, unless its config has
+// ended since.
 func (z *Zone) announceSample(r sample) {
-	if r.monitor {
+	if r.zone.Announcer.Context.Err() == nil {
+		z = r.zone
+	}
+	if r.zone.Monitor {
 		// No event: its subscribers would act against the client.
 		z.announce("rate limit would refuse", "", r.Notice, r.skipped)
 	} else {
@@ -85,7 +90,7 @@ var samples, _ = ratelimit.SlidingWindow(10, 1050*time.Millisecond)
 // A sample is a refusal that also stands for those skipped before it.
 type sample struct {
 	Notice
-	monitor bool
+	zone    *Zone
 	skipped int64
 }
 

@@ -24,18 +24,26 @@ func (z *Zone) counts() counts {
 	return localCounts{z}
 }
 
-// limitFor returns the limit that a key was last charged under, if that is
-// still one of the zone's plans, and otherwise the zone's own.
+// limitFor returns the limit of the plan that a key was last charged under.
 func (z *Zone) limitFor(last *ratelimit.Limit) *ratelimit.Limit {
-	if last == nil || len(z.Plans) == 0 {
-		return z.Limit
-	}
-	for _, plan := range z.Plans {
-		if plan != nil && *plan == *last {
-			return plan
+	if last != nil {
+		if name, ok := z.planOf[*last]; ok && z.Plans[name] != nil {
+			return z.Plans[name]
 		}
 	}
 	return z.Limit
+}
+
+func (z *Zone) notePlans() {
+	if z.planOf == nil && len(z.Plans) > 0 {
+		z.planOf = map[ratelimit.Limit]string{}
+	}
+	for name, limit := range z.Plans {
+		if limit != nil {
+			z.planOf[*limit] = name
+		}
+	}
+	delete(z.planOf, *z.Limit)
 }
 
 type localCounts struct{ zone *Zone }

@@ -74,11 +74,13 @@ type Row struct {
 }
 
 func (z *Zone) row(s ratelimit.Status) Row {
-	if !z.Reveals() {
+	// A label may be left from when log_key was on.
+	if !z.LogKey && !slices.ContainsFunc(z.templates, (*keys.Template).Public) {
 		s.Label = ""
 	}
+	template := z.templates[max(slices.IndexFunc(z.templates, func(t *keys.Template) bool { return !t.Constant() }), 0)]
 	row := Row{
-		Zone: z.Name, Key: z.Keys.Show(s.Key, s.Label), ID: keys.ID(s.Key), Fallback: s.Key.IsTwin(),
+		Zone: z.Name, Key: template.Show(s.Key, s.Label), ID: keys.ID(s.Key), Fallback: s.Key.IsTwin(),
 		Refused: s.Refusals, Remaining: s.Remaining, Banned: s.Ban > 0,
 	}
 	if s.Remaining == 0 {

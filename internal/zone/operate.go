@@ -45,7 +45,8 @@ func Find(ctx context.Context, zones []*Zone, text string) (Target, error) {
 	case keys.IsID(text):
 		return nil, ErrUnknownID
 	}
-	return nil, fmt.Errorf("%w, which counts by %s; give the key as top shows it", ErrBadKey, zones[0].Keys)
+	return nil, fmt.Errorf("%w, which counts by %s and groups addresses by /%d and /%d; give one key, as top shows it",
+		ErrBadKey, zones[0].Keys, zones[0].Keys.Grouping.IPv4, zones[0].Keys.Grouping.IPv6)
 }
 
 func (z *Zone) find(ctx context.Context, text string) ([]ratelimit.Key, error) {
@@ -60,8 +61,11 @@ func (z *Zone) find(ctx context.Context, text string) ([]ratelimit.Key, error) {
 		}
 		return nil, nil
 	}
-	candidates := z.Keys.Lookup(text)
-	if len(candidates) <= 2 {
+	var candidates []ratelimit.Key
+	for _, template := range z.templates {
+		candidates = append(candidates, template.Lookup(text)...)
+	}
+	if len(candidates) <= 2*len(z.templates) {
 		return candidates, nil
 	}
 	// The text splits in many ways, so only those in use can be meant.

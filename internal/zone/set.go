@@ -1,6 +1,7 @@
 package zone
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -44,12 +45,13 @@ func NewSet(zones []*Zone, opts Options) *Set {
 	}
 
 	previous := opts.Previous.Zones()
-	for i, earlier := range Pair(s.zones, opts.Previous.Identities()) {
+	for i, earlier := range Pair(Identities(s.zones), Identities(previous)) {
 		if z := s.zones[i]; earlier >= 0 {
-			z.state = previous[earlier].state
+			z.state, z.planOf = previous[earlier].state, maps.Clone(previous[earlier].planOf)
 		} else {
 			z.state = newState(z, opts.Clock)
 		}
+		s.zones[i].notePlans()
 	}
 	for i, z := range zones {
 		z.state, z.shared = mergedOf[i].state, mergedOf[i].shared
@@ -62,6 +64,9 @@ func (z *Zone) merge(other *Zone) {
 	z.MaxKeys, z.MaxMemory = max(z.MaxKeys, other.MaxKeys), max(z.MaxMemory, other.MaxMemory)
 	z.SweepInterval = min(z.SweepInterval, other.SweepInterval)
 	z.Metrics, z.LogKey = z.Metrics || other.Metrics, z.LogKey || other.LogKey
+	if !slices.ContainsFunc(z.templates, other.Keys.Equal) {
+		z.templates = append(z.templates, other.Keys)
+	}
 }
 
 func newState(z *Zone, clock ratelimit.Clock) *state {
@@ -78,15 +83,6 @@ func (s *Set) Zones() []*Zone {
 		return nil
 	}
 	return s.zones
-}
-
-// Identities returns the identity of each of [Set.Zones].
-func (s *Set) Identities() []Identity {
-	ids := make([]Identity, len(s.Zones()))
-	for i, z := range s.Zones() {
-		ids[i] = z.Identity()
-	}
-	return ids
 }
 
 // Named returns the zones of a name: more than one if their limits differ.

@@ -3,10 +3,6 @@
 package zone
 
 import (
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -42,6 +38,10 @@ type Zone struct {
 
 	*state
 	shared *sharedCounts // nil unless the zone counts in Redis
+
+	// These two are only in the zones that a Set lists.
+	templates []*keys.Template           // of all zones that share the counts
+	planOf    map[ratelimit.Limit]string // also for limits that plans had earlier
 }
 
 // state is all of a zone that outlives its config. It holds no limit, so a
@@ -70,61 +70,6 @@ func (z *Zone) Bucket(key ratelimit.Key) Bucket { return Bucket{z.state, key} }
 
 // Reveals reports whether the zone's keys may be shown in full.
 func (z *Zone) Reveals() bool { return z.LogKey || z.Keys.Public() }
-
-// An Identity is what pairs a zone with its counts from an earlier config or run.
-type Identity struct {
-	Name     string
-	Limit    string // equal for zones of one name that share counts
-	InFlight bool
-}
-
-// Identity returns the zone's identity.
-func (z *Zone) Identity() Identity {
-	var limit strings.Builder
-	describe := func(l *ratelimit.Limit) {
-		if l != nil {
-			count, period := l.Rate()
-			fmt.Fprintf(&limit, "%d %d %d/%d %d;", l.Kind(), l.Size(), count, period, l.Window())
-		}
-	}
-	describe(z.Limit)
-	for _, plan := range slices.Sorted(maps.Keys(z.Plans)) {
-		fmt.Fprintf(&limit, "%q ", plan)
-		describe(z.Plans[plan])
-	}
-	if z.Distributed {
-		limit.WriteString("distributed;")
-	}
-	if z.Monitor { // or it would spend the counts of a zone that refuses
-		limit.WriteString("monitor;")
-	}
-	return Identity{z.Name, limit.String(), z.Limit.Kind() == ratelimit.KindInFlight}
-}
-
-// Pair returns for each zone the index of its counts in earlier, or -1. Within
-// a name, an unchanged limit keeps its counts, and the rest pair up in order.
-func Pair(zones []*Zone, earlier []Identity) []int {
-	free := map[string][]int{}
-	for i, id := range earlier {
-		free[id.Name] = append(free[id.Name], i)
-	}
-	pairs := slices.Repeat([]int{-1}, len(zones))
-	for _, sameLimit := range []bool{true, false} {
-		for i, z := range zones {
-			if pairs[i] >= 0 || len(free[z.Name]) == 0 {
-				continue
-			}
-			id, candidates := z.Identity(), free[z.Name]
-			if j := slices.IndexFunc(candidates, func(c int) bool {
-				return earlier[c] == id || !sameLimit && earlier[c].InFlight == id.InFlight
-			}); j >= 0 {
-				pairs[i] = candidates[j]
-				free[z.Name] = slices.Delete(candidates, j, j+1)
-			}
-		}
-	}
-	return pairs
-}
 
 // AppendSnapshot appends the zone's counts on this node.
 func (z *Zone) AppendSnapshot(dst []byte) []byte { return z.table.AppendSnapshot(dst) }
