@@ -75,8 +75,10 @@ func TestUnnamedZones(t *testing.T) {
 		}
 	}
 
-	added := "rate_limit /added 1r/h\nrate_limit 999r/h key global\nrate_limit 1r/h {\nmatch path /added\n}\nhandle /added {\nrate_limit 1r/h key {path}\n}\n"
-	s.reload(namedSite("added", "rate_limit 1r/h") + config(added, "10r/h"))
+	added := "rate_limit /added 1r/h\nrate_limit 999r/h key global\nrate_limit 1r/h {\nmatch path /added\n}\nhandle /added {\nrate_limit 1r/h\n}\n"
+	for _, limit := range []string{"9r/h", "10r/h"} {
+		s.reload(namedSite("added", "rate_limit 1r/h") + config(added, limit))
+	}
 	for i, z := range zones {
 		z.clients[len(z.clients)-1].expectAdmitted(z.path, 10-used(i))
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -109,13 +110,15 @@ func TestHeldRequestsOutliveAReloadButNotShutdown(t *testing.T) {
 	v.origin.awaitArrivals(2)
 	paced := v.enqueue("rate", "/rate?", "a")
 	v.enqueue("place", "/place?stall=ever", "b")
+	v.expect("/slow", 200)
+	held := v.enqueue("slow", "/slow?", "d")
 
 	v.server.reload(proxying(config("1r/h")))
 	paced = append(paced, v.enqueue("rate", "/rate?", "c")...)
-	v.origin.expectArrivals(2)
+	v.origin.expectArrivals(3)
 	v.origin.release("first")
 	running.expect(200)
-	v.origin.awaitArrivals(3)
+	v.origin.awaitArrivals(4)
 
 	// Once the key is in use under a raised limit, those held get in too.
 	v.server.reload(proxying(config("100r/s")))
@@ -124,8 +127,7 @@ func TestHeldRequestsOutliveAReloadButNotShutdown(t *testing.T) {
 		p.expect(200)
 	}
 
-	v.expect("/slow", 200)
-	held := append(v.enqueue("slow", "/slow?", "d", "e"), v.enqueue("place", "/place?", "f")...)
+	held = slices.Concat(held, v.enqueue("slow", "/slow?", "e"), v.enqueue("place", "/place?", "f"))
 	if err := v.server.process.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
