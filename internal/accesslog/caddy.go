@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -37,7 +38,7 @@ type caddyLine struct {
 
 	User     string `json:"user_id"`
 	Duration scalar `json:"duration"`
-	Status   int    `json:"status"`
+	Status   scalar `json:"status"`
 	Outcome  string `json:"rate_limit_outcome"`
 	ErrorID  string `json:"err_id"`
 
@@ -117,11 +118,15 @@ func (l *caddyLine) entry(unit time.Duration) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
+	status, err := strconv.ParseFloat(string(cmp.Or(l.Status, "0")), 64) // tools can make it 200.0
+	if err != nil || !(status >= 0 && status < 1000) {
+		return Entry{}, fmt.Errorf("its status %.40q is no HTTP status", l.Status)
+	}
 	e := Entry{
 		Start: end.Add(-duration), Duration: duration, Traits: traits | timing,
 		RemoteIP: r.RemoteIP, RemotePort: string(r.RemotePort), User: l.User,
 		Proto: r.Proto, Method: cmp.Or(r.Method, http.MethodGet), Host: r.Host, URI: r.URI,
-		Status: cmp.Or(l.Status, http.StatusOK), Outcome: l.Outcome,
+		Status: cmp.Or(int(status), http.StatusOK), Outcome: l.Outcome,
 	}
 	if e.RemoteIP == "" && r.RemoteAddr != "" {
 		e.RemoteIP, e.RemotePort, _ = net.SplitHostPort(r.RemoteAddr)

@@ -63,13 +63,18 @@ func (e *Entry) URL() (*url.URL, error) {
 // log line, or a request so malformed that no handler would see it.
 var ErrNoRequest = errors.New("it is not the access log line of a well-formed request")
 
-var errFormat = errors.New("it is not in Caddy's JSON format, nor in the Common or Combined format")
+var (
+	errFormat = errors.New("it is not in Caddy's JSON format, nor in the Common or Combined format")
+	errArray  = errors.New(`it starts a JSON array; a log has one object on each line, as "jq -c '.[]'" gives`)
+)
 
 // Parse reads one line. unit is that of a duration that is a bare number, or
 // zero to guess.
 func Parse(line []byte, unit time.Duration) (e Entry, err error) {
-	// The other formats escape their quotes, so a client cannot make this appear
-	// in them, but for a brace at the end of a quoted field.
+	if string(line) == "[" || bytes.HasPrefix(line, []byte("[{")) {
+		return e, errArray
+	}
+	// A Common line can hold this too, but only after its request has opened.
 	start := bytes.Index(line, []byte(`{"`))
 	if bytes.HasPrefix(line, []byte("{")) {
 		start = 0

@@ -135,6 +135,7 @@ func (x *exchange) meet(directive Directive, r *http.Request, next caddyhttp.Han
 	}
 	for i := range v.Hits() {
 		x.noteDemand(v, i)
+		x.tallyOf(v.Zone(i)).sweep(v.Decision().Claim(i).Table, x.clock.now)
 	}
 	if v.Hits() == 0 || x.refusal != 0 {
 		v.End()

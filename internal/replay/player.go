@@ -99,7 +99,7 @@ func (p *player) load(loadPlugin PluginLoader) (err error) {
 		return errNoDirective
 	}
 	for i, z := range zones.Zones() {
-		t := &tally{Zone: z, index: i, byKey: map[ratelimit.Key]int{}, labels: map[int]string{}}
+		t := &tally{Zone: z, index: i, byKey: map[ratelimit.Key]int{}, names: map[int]string{}}
 		p.tallies, p.byCounts[z.Bucket(ratelimit.Key{})] = append(p.tallies, t), t
 	}
 	for _, s := range p.servers.all {

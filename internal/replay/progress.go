@@ -11,6 +11,7 @@ import (
 const (
 	progressStep     = 4096 // lines between calls of show
 	progressInterval = 100 * time.Millisecond
+	progressWidth    = 76
 	eraseLine        = "\r\x1b[K"
 )
 
@@ -24,7 +25,7 @@ func (p *progress) show(format string, args ...any) {
 	if p.terminal != nil && time.Since(p.shown) >= progressInterval {
 		p.shown = time.Now()
 		text := []rune(terminal.Safe(fmt.Sprintf(format, args...)))
-		if over := len(text) - 76; over > 0 { // a line that wraps cannot be erased
+		if over := len(text) - progressWidth; over > 0 { // a line that wraps cannot be erased
 			text = append([]rune("…"), text[over:]...)
 		}
 		fmt.Fprint(p.terminal, eraseLine+string(text))

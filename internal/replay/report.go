@@ -122,7 +122,7 @@ func (t *tally) top(n int) []KeyReport {
 	top := []KeyReport{}
 	for _, i := range refused[:min(n, len(refused))] {
 		c := &t.clients[i]
-		top = append(top, KeyReport{t.Keys.Show(c.key, t.labels[i]), c.key.IsTwin(), c.requests, c.refused})
+		top = append(top, KeyReport{t.names[i], c.key.IsTwin(), c.requests, c.refused})
 	}
 	return top
 }

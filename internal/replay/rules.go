@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -61,6 +62,7 @@ func readRules(arg string) (*rules, error) {
 			return nil, err
 		}
 	}
+	r.source = caddy.RemoveMetaFields(r.source)
 	if err := json.Unmarshal(r.source, r); err != nil {
 		return nil, fmt.Errorf("%s is not a valid JSON config: %w", name, err)
 	}

@@ -129,19 +129,22 @@ func (ss *servers) defaultHost() string {
 
 // find returns nil for a request that no route would see. A log does not say
 // which listener took a request, and the port that its client saw may have been
-// mapped to another. So the best fit wins: by port, then by site.
+// mapped to another. So the best fit wins.
 func (ss *servers) find(e *accesslog.Entry) (best *server) {
-	host, port := e.Host, ss.httpPort
-	if name, number, err := net.SplitHostPort(e.Host); err == nil {
+	host, port := e.Host, 0 // the Common format does not say
+	switch name, number, err := net.SplitHostPort(e.Host); {
+	case err == nil:
 		host = name
 		port, _ = strconv.Atoi(number)
-	} else if e.Has(accesslog.TLS) || !e.Has(accesslog.AllHeaders) { // the Common format does not say
+	case e.Has(accesslog.TLS):
 		port = ss.httpsPort
+	case e.Has(accesslog.AllHeaders):
+		port = ss.httpPort
 	}
 	bestFit := -1
 	for _, s := range ss.all {
 		fit := 0
-		for _, fits := range [...]bool{s.listensOn(port), s.hasSite(host), s.directives > 0} {
+		for _, fits := range [...]bool{port > 0 && s.listensOn(port), s.hasSite(host), s.directives > 0} { // weightiest first
 			if fit *= 2; fits {
 				fit++
 			}

@@ -1,6 +1,8 @@
 package replay
 
 import (
+	"time"
+
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
@@ -12,8 +14,9 @@ type tally struct {
 
 	clients  []client
 	byKey    map[ratelimit.Key]int
-	labels   map[int]string // of refused clients
+	names    map[int]string // of refused clients
 	timeline []Slot
+	swept    time.Time
 
 	fallbacks  int64 // requests counted under if_missing
 	keyless    int64 // requests rejected under if_missing
@@ -44,6 +47,15 @@ func (t *tally) clientOf(key ratelimit.Key) int {
 	return i
 }
 
+// sweep drops idle keys as often as a running Caddy does, but only where that can
+// make a difference: in a zone that is filling up.
+func (t *tally) sweep(table *ratelimit.Table, now time.Time) {
+	if stats := table.Stats(); now.Sub(t.swept) >= t.SweepInterval && (stats.Keys > int64(t.MaxKeys/2) || stats.Bytes > t.MaxMemory/2) {
+		t.swept = now
+		table.Sweep(t.Limit)
+	}
+}
+
 // count takes a request's final verdict. What a monitor would refuse is refused.
 func (t *tally) count(v Visit, hit int, verdict zone.Verdict, slot int) {
 	claim := v.Decision().Claim(hit)
@@ -56,8 +68,8 @@ func (t *tally) count(v Visit, hit int, verdict zone.Verdict, slot int) {
 	switch {
 	case !claim.OK:
 		t.timeline[slot].Refused++
-		if c.refused++; c.refused == 1 && t.Keys.NeedsLabel(c.key) {
-			t.labels[i] = v.Label(hit)
+		if c.refused++; c.refused == 1 {
+			t.names[i] = v.Zone(hit).Keys.Show(c.key, v.Label(hit))
 		}
 	case verdict == zone.Admitted:
 		t.timeline[slot].Allowed++
