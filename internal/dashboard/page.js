@@ -53,10 +53,11 @@ class Series {
 	}
 }
 
-// roundUp returns the next of 1, 2, 3, 5, 10, 20 and so on.
+// roundUp returns a round number a little above n.
 function roundUp(n) {
-	const power = 10 ** Math.floor(Math.log10(Math.max(n, 1)));
-	return power * [1, 2, 3, 5, 10].find((step) => step * power >= n);
+	const least = Math.max(n * 1.1, 1);
+	const power = 10 ** Math.floor(Math.log10(least));
+	return power * [1, 1.5, 2, 3, 4, 6, 8, 10].find((step) => step * power >= least);
 }
 
 class ZoneCard {
@@ -93,7 +94,7 @@ class ZoneCard {
 		const bar = (s, base, n) => `M${x(s.from)} ${100 - height(base)}H${Math.max(x(s.to) - 2, x(s.from))}v${-height(n)}H${x(s.from)}z`;
 		this.fields.allowedBars.setAttribute("d", samples.map((s) => bar(s, 0, s.allowed)).join(""));
 		this.fields.refusedBars.setAttribute("d", samples.map((s) => bar(s, s.allowed, s.refused)).join(""));
-		show(this.fields.scale, peak > 0 ? `${count(top)} per second` : "");
+		show(this.fields.scale, peak > 0 ? `${count(top)}/s` : "");
 		show(this.fields.quiet, peak > 0 ? "" : zone.requests > 0 ? "No requests just now" : "No request has reached this zone yet");
 	}
 
@@ -110,7 +111,7 @@ class ZoneCard {
 }
 
 function gauge(bar, label, used, bound, format) {
-	bar.value = Math.min(used / bound, 1);
+	bar.value = used > 0 ? Math.max(used / bound, 0.015) : 0; // a sliver tells little from none
 	bar.classList.toggle("full", used >= 0.9 * bound);
 	show(label, `${format(used)} of ${format(bound)}`);
 }

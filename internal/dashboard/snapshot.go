@@ -58,8 +58,8 @@ func (h *Handler) snapshot(set *zone.Set, filter string) snapshot {
 			return cmp.Or(cmp.Compare(b.Refused+b.WouldRefuse, a.Refused+a.WouldRefuse), cmp.Compare(b.Requests, a.Requests), cmp.Compare(i, j))
 		})
 		shown = shown[:maxZones]
-		slices.Sort(shown)
 	}
+	slices.SortFunc(shown, func(i, j int) int { return cmp.Or(cmp.Compare(zones[i].Name, zones[j].Name), cmp.Compare(i, j)) })
 
 	listerOf := func(i int) *lister {
 		if summaries[i].Distributed {
