@@ -190,12 +190,12 @@ func FuzzDirective(f *testing.F) {
 		if err != nil {
 			return
 		}
-		start := bytes.Index(adapted, []byte(`"rate_limits":`))
-		if start < 0 {
+		_, fromZones, hasZones := bytes.Cut(adapted, []byte(`"rate_limits":`))
+		if !hasZones {
 			return
 		}
 		var zones map[string]*Zone
-		if err := json.NewDecoder(bytes.NewReader(adapted[start+len(`"rate_limits":`):])).Decode(&zones); err != nil {
+		if err := json.NewDecoder(bytes.NewReader(fromZones)).Decode(&zones); err != nil {
 			t.Fatalf("%v, in %s", err, adapted)
 		}
 		for name, z := range zones {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -50,7 +51,7 @@ func (s *server) admin() client {
 // with returns a client that also sends these headers, as names and values in
 // turn. Host is one of them.
 func (c client) with(headers ...string) client {
-	c.headers = append(c.headers[:len(c.headers):len(c.headers)], headers...)
+	c.headers = slices.Concat(c.headers, headers)
 	return c
 }
 

@@ -111,8 +111,8 @@ func TestTemplateKeys(t *testing.T) {
 			oneBucket("/?t=a", v.with("Cookie", "id=2"))
 		}},
 		{"a zone's own capture", "rate_limit {re.user.1} 1r/h {\nmatch path_regexp user ^/u/(\\w+)\n}", func(_ *testing.T, v visitor) {
-			onePathBucket(v.client, "/u/alice", "/u/alice/photos")
-			onePathBucket(v.client, "/u/bob")
+			onePathBucket(v.client, "/u/editor", "/u/editor/photos")
+			onePathBucket(v.client, "/u/viewer")
 			v.expect("/other", 200, 200)
 		}},
 		{"path", "rate_limit {path} 1r/h", func(_ *testing.T, v visitor) {
@@ -123,8 +123,8 @@ func TestTemplateKeys(t *testing.T) {
 			onePathBucket(v.client, "/a/b", "/A//b", "/x/../a/b")
 		}},
 		{"path segment", "rate_limit {path.1} 1r/h", func(_ *testing.T, v visitor) {
-			onePathBucket(v.client, "/u/alice", "/u/ALICE/photos", "//u/alice", "/u/x/../alice")
-			onePathBucket(v.client, "/u/bob")
+			onePathBucket(v.client, "/u/editor", "/u/EDITOR/photos", "//u/editor", "/u/x/../editor")
+			onePathBucket(v.client, "/u/viewer")
 		}},
 		{"directory and file", "rate_limit {dir}|{file} 1r/h", func(_ *testing.T, v visitor) {
 			onePathBucket(v.client, "/d/f.zip", "/D//F.ZIP", "/d/f.zip/.", "/d/f.zip/x/..")

@@ -36,9 +36,9 @@ func TestCountStatus(t *testing.T) {
 			}},
 			{"basic_auth", counting("401") + requireUser, func(t *testing.T, v visitor) {
 				for range 10 {
-					v.as("alice", "secret").expect("/", 200)
+					v.as("editor", "secret").expect("/", 200)
 				}
-				expectStatuses(t, flood(100, 100, func(int) response { return v.as("alice", "guess").get("/") }), map[int]int{401: 3, 429: 97})
+				expectStatuses(t, flood(100, 100, func(int) response { return v.as("editor", "guess").get("/") }), map[int]int{401: 3, 429: 97})
 			}},
 			{"forward_auth", counting("401") + "forward_auth {$ORIGIN} {\nuri /?status={query.auth}\n}", func(_ *testing.T, v visitor) {
 				v.expect("/?auth=204", 200, 200, 200, 200)

@@ -122,11 +122,11 @@ var recipeChecks = map[string]func(t *testing.T, v visitor){
 
 	"Per user after authentication": func(_ *testing.T, v visitor) {
 		elsewhere := v.server.clientAt("127.0.0.2")
-		elsewhere.as("alice", "secret").expect("/", 200)
-		v.as("alice", "secret").expectAbout(99, time.Hour/100)
-		v.as("bob", "secret").expect("/", 200)
-		elsewhere.as("bob", "guess").expect("/", 401, 401, 401, 401, 401, 401, 401, 401, 401, 401, 429)
-		v.as("bob", "secret").expect("/", 200)
+		elsewhere.as("editor", "secret").expect("/", 200)
+		v.as("editor", "secret").expectAbout(99, time.Hour/100)
+		v.as("viewer", "secret").expect("/", 200)
+		elsewhere.as("viewer", "guess").expect("/", 401, 401, 401, 401, 401, 401, 401, 401, 401, 401, 429)
+		v.as("viewer", "secret").expect("/", 200)
 	},
 
 	"Behind a CDN": func(_ *testing.T, v visitor) {

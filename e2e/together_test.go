@@ -44,9 +44,9 @@ func TestAllOrNothing(t *testing.T) {
 		{"and in its other site", "invoke reused\n" + inHandle, refusalsAreFree},
 
 		{"authentication in between", "route {\nrate_limit 8r/d key global\n" + requireUser + "rate_limit {http.auth.user.id} 2r/d\n}", func(_ *testing.T, v visitor) {
-			v.as("alice", "secret").expect("/", 200, 200, 429, 429)
-			v.as("bob", "wrong").expect("/", 401, 401, 401)
-			v.as("bob", "secret").expectAdmitted("/", 1)
+			v.as("editor", "secret").expect("/", 200, 200, 429, 429)
+			v.as("viewer", "wrong").expect("/", 401, 401, 401)
+			v.as("viewer", "secret").expectAdmitted("/", 1)
 		}},
 		{"a directive that is never reached", forTheSite + "redir /old /new\nroute {\nrate_limit 1r/d\n}", func(_ *testing.T, v visitor) {
 			v.expect("/old", 302, 302)

@@ -122,7 +122,7 @@ func TestHeldRequestsOutliveAReloadButNotShutdown(t *testing.T) {
 
 	// Once the key is in use under a raised limit, those held get in too.
 	v.server.reload(proxying(config("100r/s")))
-	v.expect("/rate", 200, 200)
+	v.expect("/rate", 200)
 	for _, p := range paced {
 		p.expect(200)
 	}

@@ -78,7 +78,7 @@ func TestWarningsComeOncePerZone(t *testing.T) {
 	}`)
 	for _, port := range []string{s.port, s.port2} {
 		for _, peer := range []string{"127.0.0.1", "127.0.0.2"} {
-			c := s.clientAt(peer).as("alice", "secret").with("Kept_Key", "k")
+			c := s.clientAt(peer).as("editor", "secret").with("Kept_Key", "k")
 			c.base = "http://127.0.0.1:" + port
 			c.expect("/", 200, 200)
 			c.from("10.0.0.1").expect("/", 200, 200)

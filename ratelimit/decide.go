@@ -190,6 +190,8 @@ func (s *shard) admit(e *entry, c *Claim) {
 	}
 	if c.Queued {
 		c.waiter = s.enqueue(e, c.Demand)
+	} else {
+		s.dispatch(e) // if it passed others, its limit is a raised one that frees them too
 	}
 	if c.Quota {
 		c.Remaining, c.Reset = s.quota(e, c.Limit)

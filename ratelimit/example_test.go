@@ -23,7 +23,7 @@ func Example() {
 	stop := limiter.StartSweeper(time.Minute)
 	defer stop()
 
-	for _, client := range []string{"ann", "ann", "ann", "bob"} {
+	for _, client := range []string{"app", "app", "app", "bot"} {
 		if decision := limiter.Allow(client); decision.OK {
 			fmt.Println(client, "passes")
 		} else {
@@ -31,10 +31,10 @@ func Example() {
 		}
 	}
 	// Output:
-	// ann passes
-	// ann passes
-	// ann must wait 10s
-	// bob passes
+	// app passes
+	// app passes
+	// app must wait 10s
+	// bot passes
 }
 
 // An upload takes a token for each of its megabytes.
@@ -43,8 +43,8 @@ func ExampleTokenBucket() {
 	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
 
 	for _, megabytes := range []int64{70, 50, 20} {
-		decision := limiter.AllowN("ann", megabytes)
-		fmt.Printf("%d MB: %v, %.0f left\n", megabytes, decision.OK, limiter.Tokens("ann"))
+		decision := limiter.AllowN("app", megabytes)
+		fmt.Printf("%d MB: %v, %.0f left\n", megabytes, decision.OK, limiter.Tokens("app"))
 	}
 	// Output:
 	// 70 MB: true, 30 left
@@ -57,7 +57,7 @@ func ExampleSlidingWindow() {
 	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
 
 	for range 3 {
-		decision := limiter.Allow("ann")
+		decision := limiter.Allow("app")
 		fmt.Println(decision.OK, decision.RetryAfter.Round(time.Minute))
 	}
 	// Output:
@@ -70,10 +70,10 @@ func ExampleInFlight() {
 	limit, _ := ratelimit.InFlight(1)
 	downloads, _ := ratelimit.New(limit, ratelimit.Options{})
 
-	fmt.Println("first:", downloads.Allow("ann").OK)
-	fmt.Println("during the first:", downloads.Allow("ann").OK)
-	downloads.Release("ann", 1)
-	fmt.Println("after it:", downloads.Allow("ann").OK)
+	fmt.Println("first:", downloads.Allow("app").OK)
+	fmt.Println("during the first:", downloads.Allow("app").OK)
+	downloads.Release("app", 1)
+	fmt.Println("after it:", downloads.Allow("app").OK)
 	// Output:
 	// first: true
 	// during the first: false
@@ -86,7 +86,7 @@ func ExampleLimiter_Rule() {
 	reads, _ := ratelimit.New(readLimit, ratelimit.Options{MaxKeys: 10_000})
 	writes, _ := reads.Rule(writeLimit)
 
-	fmt.Println(writes.Allow("ann").OK, writes.Allow("ann").OK, reads.Allow("ann").OK)
+	fmt.Println(writes.Allow("app").OK, writes.Allow("app").OK, reads.Allow("app").OK)
 	// Output: true false true
 }
 
@@ -104,7 +104,7 @@ func ExampleDecide() {
 
 	passed := 0
 	for range 200 {
-		if ratelimit.Decide([]ratelimit.Claim{site.Claim("all", 1), clients.Claim("ann", 1)}) {
+		if ratelimit.Decide([]ratelimit.Claim{site.Claim("all", 1), clients.Claim("app", 1)}) {
 			passed++
 		}
 	}
@@ -118,7 +118,7 @@ func ExampleClaim_Await() {
 	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
 
 	for job := range 3 {
-		claims := []ratelimit.Claim{limiter.Claim("ann", 1)}
+		claims := []ratelimit.Claim{limiter.Claim("app", 1)}
 		claims[0].MaxWait = time.Second
 		if !ratelimit.Decide(claims) {
 			continue // the wait would be over a second
@@ -141,7 +141,7 @@ func ExampleClaim_Return() {
 	limiter, _ := ratelimit.New(limit, ratelimit.Options{})
 
 	for _, password := range []string{"right", "right", "wrong", "wrong", "right"} {
-		claims := []ratelimit.Claim{limiter.Claim("ann", 1)}
+		claims := []ratelimit.Claim{limiter.Claim("app", 1)}
 		switch {
 		case !ratelimit.Decide(claims):
 			fmt.Println("too many tries")
@@ -208,11 +208,11 @@ func ExamplePacer() {
 func ExampleEventLog() {
 	var failures ratelimit.EventLog
 	noon := time.Date(2030, time.January, 1, 12, 0, 0, 0, time.UTC)
-	failures.Record("ann", noon.Add(-time.Hour))
-	failures.Record("ann", noon.Add(time.Minute))
-	failures.Record("ann", noon)
+	failures.Record("app", noon.Add(-time.Hour))
+	failures.Record("app", noon.Add(time.Minute))
+	failures.Record("app", noon)
 
-	fmt.Println("since noon:", failures.Count("ann", noon))
+	fmt.Println("since noon:", failures.Count("app", noon))
 	fmt.Println("purged:", failures.Purge(noon))
 	// Output:
 	// since noon: 2

@@ -195,6 +195,16 @@ func TestRaisedLimitLetsWaitersIn(t *testing.T) {
 	f.stand("p", c)
 }
 
+func TestRaisedRateLetsWaitersIn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{T: t, table: must(NewTable(Options{})), limit: bucketOf(1, time.Hour, 1)}
+		f.decide(Demand{})
+		held := f.queued(Demand{MaxWait: 2 * time.Hour})
+		f.limit = bucketOf(100, time.Hour, 100)
+		f.stand("pp", f.decide(Demand{MaxWait: time.Hour}), held)
+	})
+}
+
 func TestChangeOfKindLetsWaitersIn(t *testing.T) {
 	f := newFixture(t, inFlightOf(1), Options{})
 	f.passes(Demand{})

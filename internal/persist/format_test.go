@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"os"
+	"slices"
 	"testing"
 
 	"go.uber.org/zap"
@@ -28,7 +29,7 @@ func FuzzRestore(f *testing.F) {
 		zones := zone.NewSet([]*zone.Zone{
 			{Name: "bucket", Keys: key, Limit: bucket}, {Name: "window", Keys: key, Limit: window}, {Name: "login", Keys: key, Limit: window},
 		}, zone.Options{})
-		data := binary.BigEndian.AppendUint32(body[:len(body):len(body)], crc32.Checksum(body, castagnoli))
+		data := binary.BigEndian.AppendUint32(slices.Clip(body), crc32.Checksum(body, castagnoli))
 		if restore(data, zones, zap.NewNop()) != nil {
 			return
 		}
