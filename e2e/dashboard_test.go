@@ -21,7 +21,7 @@ const watchedSite = `
 		name api
 		rate 3r/h
 		key {query.who}
-		ban 1h
+		ban 10h
 		log_key
 	}
 	rate_limit /trial 1r/h name trial monitor
@@ -60,7 +60,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	c.expect("/api?who="+url.QueryEscape(hostile), 200, 200, 200, 429, 429)
 	c.expect("/api?who="+url.QueryEscape("a\u202eb"), 200, 200, 200, 429)
 	c.expect("/trial", 200, 200)
-	b.awaitText("6 allowed", "3 refused", "1 would be refused", hostile+"\t2", `a\u202eb`, "Banned", hostile+"\t60 min", "of 64 MiB")
+	b.awaitText("6 allowed", "3 refused", "1 would be refused", hostile+"\t2", `a\u202eb`, "Banned", hostile+"\t10 h", "of 64 MiB")
 	for expression, want := range map[string]string{
 		`document.title`: "Rate limits",
 		`document.querySelectorAll("main script, img").length`:                                      "0",
@@ -186,6 +186,18 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 	if policy := header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") ||
 		header.Get("Cache-Control") != "no-store" {
 		t.Errorf("the page has the headers %v", header)
+	}
+}
+
+func TestDashboardOfTheExampleIsOutsideItsLimit(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.run(strings.NewReplacer(":8080", ":"+s.port, ":8081", ":"+s.port2).Replace(readFile(t, "../Caddyfile.example")))
+	c := s.client()
+	c.expect("/dashboard", 200, 200)
+	c.expectAdmitted("/", 5)
+	if body := c.expect("/dashboard/?data", 200).body; !strings.Contains(body, `"allowed":5,"refused":1`) {
+		t.Errorf("the data is %s", body)
 	}
 }
 

@@ -67,7 +67,7 @@ func (s *server) saveLog(name, content string) string {
 	return name
 }
 
-const behindLocalProxy = "{\nservers {\ntrusted_proxies static 127.0.0.1/32\n}\n}\n"
+const behindLocalProxy = "{\n" + trustLoopback + "}\n"
 
 const replayedSite = `
 	log {

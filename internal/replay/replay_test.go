@@ -20,6 +20,7 @@ func TestDecisions(t *testing.T) {
 	}{
 		{"refill is on the log's clock", "rate_limit 2r/m", logOf(one.times(3), request{at: 29.9}.times(1), request{at: 30}.times(2)), "3/3"},
 		{"a rate alone", "2r/m", logOf(one.times(3)), "2/1"},
+		{"a snippet", "(limits) {\nrate_limit 2r/m\n}\nimport limits\nrate_limit /a 1r/m", logOf(one.times(3)), "0/0 2/1"},
 		{"a window slides", block("events 2", "window 1h"), logOf(one.times(1), request{at: 3599}.times(2), request{at: 3601}.times(2)), "3/2"},
 		{"requests count when they began", "rate_limit 1r/m", logOf([]request{{takes: 100}, {at: 61, takes: 39}}), "2/0"},
 		{"IPv6 is grouped", "rate_limit 1r/m", logOf([]request{{client: "2001:db8::1"}, {client: "2001:db8::2"}, {client: "2001:db8:1::1"}}), "2/1"},
@@ -225,6 +226,9 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"", []string{"--rules", "Cadyfile", "-"}, "Cadyfile: no such file"},
 		{"", []string{"--rules", "# one\n\nrate_limit 1r/x", "-"}, "at --rules:3"},
 		{"", []string{"--rules", "example.com {\nrespond ok\n}", "-"}, "no rate_limit directive"},
+		{"", []string{"--rules", "rate_limit {\nrate 1r/m", "-"}, "does not close it"},
+		{"", []string{"--rules", `{"apps":{"http":{"servers":{"a":null}}}}`, "-"}, "no rate_limit directive"},
+		{"", []string{"--rules", `{"apps":{"http":{"servers":{"a":{"routes":[{"handle":[null]}]}}}}}`, "-"}, "must be an object"},
 		{"", []string{"--rules", `{"apps": {"rate_limit": `, "-"}, "not a valid JSON config"},
 		{"", []string{"--rules", "1r/m", "--duration-format", "h", "-"}, "must be s, ms or ns"},
 		{"", []string{"--rules", "1r/m", "-n", "-1", "-"}, "cannot be negative"},

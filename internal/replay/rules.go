@@ -49,7 +49,7 @@ func readRules(arg string) (*rules, error) {
 	source, err := os.ReadFile(arg)
 	switch {
 	case err == nil:
-	case strings.ContainsAny(arg, " \t\n") && (strings.Contains(arg, handlerName) || strings.Contains(arg, "\n")):
+	case strings.Contains(arg, handlerName+" "), strings.ContainsAny(arg, "{\t\n"):
 		name, source = "--rules", []byte(arg)
 	case rate.Resembles(arg) && arg[0] != '.' && strings.Contains(arg, "/"):
 		name, source = "--rules", []byte(handlerName+" "+arg)
@@ -79,6 +79,9 @@ func (r *rules) adapt(filename string) error {
 		return errors.New(filename + ` is empty; give directives such as "rate_limit 100r/m"`)
 	}
 	if line := firstBareDirective(tokens); line > 0 {
+		if nesting(tokens...) > 0 { // or the site's own brace would close it
+			return errors.New(filename + ` opens a block with "{" and does not close it; end it with "}" on a line of its own`)
+		}
 		// The site opens on that very line, so errors keep their line numbers.
 		lines := strings.SplitAfter(string(r.source), "\n")
 		at := min(line, len(lines)) - 1
@@ -88,6 +91,18 @@ func (r *rules) adapt(filename string) error {
 	adapter := caddyfile.Adapter{ServerType: httpcaddyfile.ServerType{}}
 	r.source, _, err = adapter.Adapt(r.source, map[string]any{"filename": filename})
 	return err
+}
+
+// nesting returns how many more blocks the tokens open than they close.
+func nesting(tokens ...caddyfile.Token) (depth int) {
+	for _, t := range tokens {
+		if t.Text == "{" && !t.Quoted() {
+			depth++
+		} else if t.Text == "}" && !t.Quoted() {
+			depth--
+		}
+	}
+	return depth
 }
 
 // leadingDirectives can start rules that have no site.
@@ -101,12 +116,8 @@ func firstBareDirective(tokens []caddyfile.Token) (line int) {
 	depth, firstImport, lastLine := 0, 0, 0
 	for _, t := range tokens {
 		startsLine := t.Line > lastLine
-		switch lastLine = t.Line; {
-		case t.Text == "{" && !t.Quoted():
-			depth++
-		case t.Text == "}" && !t.Quoted():
-			depth--
-		case depth > 0, !startsLine, strings.HasPrefix(t.Text, "("), strings.HasPrefix(t.Text, "&("):
+		switch lastLine, depth = t.Line, depth+nesting(t); {
+		case depth > 0, t.Text == "}", !startsLine, strings.HasPrefix(t.Text, "("), strings.HasPrefix(t.Text, "&("):
 		case t.Text == "import":
 			firstImport = cmp.Or(firstImport, t.Line)
 		case strings.HasPrefix(t.Text, "@") || slices.Contains(leadingDirectives, t.Text):
