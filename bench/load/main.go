@@ -1,8 +1,8 @@
 // Command load measures real servers on loopback, and prints Markdown tables:
 // throughput and p99 under wrk, and the resident memory of many keys.
 //
-// Each limited site is compared with a plain one in the same process, in rounds
-// that alternate, so the ratios hold on a noisy machine.
+// Each limited site is compared with a plain one in the same process. The two
+// are loaded in short turns, so the ratios hold on a noisy machine.
 package main
 
 import (
@@ -18,8 +18,8 @@ import (
 func main() {
 	caddy := flag.String("caddy", "../bin/caddy", "the Caddy to measure")
 	other := flag.String("other", "", "another Caddy to compare with, such as one built with mholt/caddy-ratelimit")
-	rounds := flag.Int("rounds", 15, "how many times to measure each site")
-	duration := flag.Duration("duration", time.Second, "how long each measurement lasts, in whole seconds")
+	rounds := flag.Int("rounds", 5, "how many times to measure each site")
+	duration := flag.Duration("duration", 8*time.Second, "how long each round compares two sites")
 	memory := flag.Bool("memory", true, "measure memory too, which takes over a minute for each Caddy")
 	flag.Parse()
 	if err := run(*caddy, *other, *rounds, *duration, *memory); err != nil {

@@ -1,12 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -16,12 +15,8 @@ type comparison struct {
 	plain, limited string // addresses
 	refuses        bool
 
+	shares                 []float64
 	plainRuns, limitedRuns []measurement
-}
-
-type measurement struct {
-	perSecond float64
-	p99       time.Duration
 }
 
 const plainRefusal = `header Cache-Control no-store
@@ -34,7 +29,7 @@ func printThroughput(dir string, caddies []build, rounds int, duration time.Dura
 	for i, caddy := range caddies {
 		sites := []string{"respond ok", window("admit", "{client_ip}", 1_000_000, "1s"), plainRefusal, window("refuse", "{client_ip}", 1, "1d")}
 		if i == 0 {
-			sites = append(sites, "rate_limit 10000000r/s\nrespond ok")
+			sites = append(sites, "rate_limit 10000000r/s\nrespond ok", "vars a b\nrespond ok")
 		}
 		at, stop, err := serveCaddy(dir, caddy, "off", sites...)
 		if err != nil {
@@ -42,7 +37,8 @@ func printThroughput(dir string, caddies []build, rounds int, duration time.Dura
 		}
 		defer stop()
 		if i == 0 {
-			all = append(all, &comparison{server: caddy.name, what: "admitting, rate", plain: at[0], limited: at[4]})
+			all = append(all, &comparison{server: caddy.name, what: "`vars` in place of a limit", plain: at[0], limited: at[5]},
+				&comparison{server: caddy.name, what: "admitting, rate", plain: at[0], limited: at[4]})
 		}
 		all = append(all, &comparison{server: caddy.name, what: "admitting, window", plain: at[0], limited: at[1]},
 			&comparison{server: caddy.name, what: "refusing", plain: at[2], limited: at[3], refuses: true})
@@ -63,45 +59,34 @@ func printThroughput(dir string, caddies []build, rounds int, duration time.Dura
 			&comparison{server: "nginx", what: "refusing", plain: at[2], limited: at[3], refuses: true})
 	}
 
-	for round := range rounds {
+	for range rounds {
 		for _, c := range all {
-			if err := c.measure(duration, round%2 == 1); err != nil {
+			if err := c.measure(duration); err != nil {
 				return fmt.Errorf("%s, %s: %w", c.server, c.what, err)
 			}
 		}
 	}
-	fmt.Printf("\n### Throughput\n\nMedians of %d rounds of %v. The spread is half the range of the middle half of the shares.\n\n", rounds, duration)
-	fmt.Println("| server | case | plain, per second | limited, per second | share | spread | plain p99 | limited p99 |\n|---|---|--:|--:|--:|--:|--:|--:|")
+	fmt.Printf("\n### Throughput\n\nMedians of %d rounds of %v. The spread is half the range of the shares.\n\n", rounds, duration)
+	fmt.Println("| server | case | share of plain | spread | plain, per second | plain p99 | limited p99 |\n|---|---|--:|--:|--:|--:|--:|")
 	for _, c := range all {
 		fmt.Println(c.row())
 	}
 	return nil
 }
 
-func (c *comparison) measure(duration time.Duration, limitedFirst bool) error {
-	for _, limited := range []bool{limitedFirst, !limitedFirst} {
-		address, runs := c.plain, &c.plainRuns
-		if limited {
-			address, runs = c.limited, &c.limitedRuns
-		}
-		m, err := wrk(address, duration, c.refuses)
-		if err != nil {
-			return err
-		}
-		*runs = append(*runs, m)
-	}
-	return nil
+func (c *comparison) measure(duration time.Duration) error {
+	share, err := shareOf(c.limited, c.plain, duration, c.refuses)
+	plain, plainErr := alone(c.plain, c.refuses)
+	limited, limitedErr := alone(c.limited, c.refuses)
+	c.shares, c.plainRuns, c.limitedRuns = append(c.shares, 100*share), append(c.plainRuns, plain), append(c.limitedRuns, limited)
+	return errors.Join(err, plainErr, limitedErr)
 }
 
 func (c *comparison) row() string {
-	shares := make([]float64, len(c.plainRuns))
-	for i := range shares {
-		shares[i] = 100 * c.limitedRuns[i].perSecond / c.plainRuns[i].perSecond
-	}
-	slices.Sort(shares)
+	shares := slices.Sorted(slices.Values(c.shares))
 	n, plain, limited := len(shares), median(c.plainRuns), median(c.limitedRuns)
-	return fmt.Sprintf("| %s | %s | %.0f | %.0f | %.1f%% | ±%.1f | %v | %v |", c.server, c.what, plain.perSecond, limited.perSecond,
-		shares[n/2], (shares[3*n/4]-shares[n/4])/2, plain.p99, limited.p99)
+	return fmt.Sprintf("| %s | %s | %.1f%% | ±%.1f | %.0f | %v | %v |", c.server, c.what,
+		shares[n/2], (shares[n-1]-shares[0])/2, plain.perSecond, plain.p99, limited.p99)
 }
 
 func median(runs []measurement) measurement {
@@ -113,24 +98,4 @@ func median(runs []measurement) measurement {
 	slices.Sort(rates)
 	slices.Sort(latencies)
 	return measurement{rates[len(runs)/2], latencies[len(runs)/2]}
-}
-
-var wrkOutput = regexp.MustCompile(`(?s)99%\s+(\S+).*?(\d+) requests in.*?(?:Non-2xx or 3xx responses: (\d+)\s+)?Requests/sec:\s+(\S+)`)
-
-func wrk(address string, duration time.Duration, refuses bool) (m measurement, err error) {
-	output, err := exec.Command("wrk", "-t1", "-c32", "--latency", fmt.Sprintf("-d%.0fs", duration.Seconds()), "http://"+address).CombinedOutput()
-	match := wrkOutput.FindStringSubmatch(string(output))
-	if err != nil || match == nil {
-		return m, fmt.Errorf("wrk failed:\n%s", output)
-	}
-	requests, _ := strconv.Atoi(match[2])
-	refused, _ := strconv.Atoi(match[3])
-	if refuses && refused < requests-1 || !refuses && refused > 0 {
-		return m, fmt.Errorf("%d of %d requests were refused", refused, requests)
-	}
-	if m.p99, err = time.ParseDuration(match[1]); err != nil {
-		return m, err
-	}
-	m.perSecond, err = strconv.ParseFloat(match[4], 64)
-	return m, err
 }
