@@ -63,7 +63,7 @@ func (d *Decision) Decide(ctx context.Context) Verdict {
 		}
 	}
 	if verdict != Held {
-		d.Conclude(verdict)
+		d.conclude(verdict)
 	}
 	return verdict
 }
@@ -78,14 +78,12 @@ func (d *Decision) Wait(ctx context.Context) Verdict {
 			verdict = Refused
 		}
 	}
-	d.Conclude(verdict)
+	d.conclude(verdict)
 	return verdict
 }
 
-// Conclude counts a final verdict, and hands everything back unless it admits.
-// Decide and Wait call it. It is for a caller that settles a held request
-// without waiting.
-func (d *Decision) Conclude(verdict Verdict) {
+// conclude counts a final verdict, and hands everything back unless it admits.
+func (d *Decision) conclude(verdict Verdict) {
 	for i, z := range d.zones {
 		c := &d.claims[i]
 		switch {
