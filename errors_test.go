@@ -127,7 +127,7 @@ var globalMistakes = []struct {
 	{"rate_limit 1r/s", "", 2, "in the global options, rate_limit takes only a block"},
 	{options("rate 1r/s"), "", 3, `rate is an option of a zone; put it in "zone <name> { … }"`},
 	{options("headers"), "", 3, "headers is an option of the directive"},
-	{options("persits"), "", 3, `did you mean "persist"?`},
+	{options("pesrist"), "", 3, `did you mean "persist"?`},
 	{options("persist; persist"), "", 4, "persist is given twice"},
 	{options("persist 0s"), "", 3, "persist must be above zero"},
 	{options("persist 1us"), "", 3, "persist is 1µs, which is under 1ms"},
@@ -200,7 +200,7 @@ func TestJSONErrors(t *testing.T) {
 		{valid, `"redis": {"url": "{env.UNSET_IN_TESTS}"}`, "{env.UNSET_IN_TESTS} is empty"},
 		{valid, `"redis": {"address": "127.0.0.1"}`, `unknown field "address"; use one of: nodes, on_error, prefix, timeout, url`},
 		{valid, `"persist": 30`, "persist is 30ns"},
-		{valid, `"persits": {}`, `did you mean "persist"?`},
+		{valid, `"pesrist": {}`, `did you mean "persist"?`},
 	} {
 		if err := validate(configWith(c.handler, c.app)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s %s\ngot:  %v\nwant: %s", c.handler, c.app, err, c.want)
