@@ -64,9 +64,16 @@ type Claim struct {
 	Demand
 	Outcome
 
-	hash    uint64
+	spot
 	receipt receipt
 	waiter  *waiter
+}
+
+// A spot is where a claim's key is, for as long as its shard is locked.
+type spot struct {
+	shard *shard
+	hash  uint64
+	entry *entry // nil for a new key
 }
 
 // A receipt is what it takes to undo a charge.

@@ -1,9 +1,6 @@
 package ratelimit
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 // Decide judges claims as one, and reports whether they pass. If they do, each
 // is charged. If one is refused, none is. It sets the outcome of every claim,
@@ -14,44 +11,46 @@ func Decide(claims []Claim) bool {
 	if len(claims) == 1 {
 		return decideOne(claims)
 	}
-	var room [8]lockOrder
+	var room [8]*shard
 	locks := room[:0]
 	for i := range claims {
-		c := &claims[i]
-		if c.Table != nil {
+		if c := &claims[i]; c.Table != nil {
 			c.hash = c.Table.hash(c.Key)
-			locks = append(locks, lockOrder{c.Table, c.Table.shardNumber(c.hash)})
+			c.shard = c.Table.shardOf(c.hash)
+			locks = insertInLockOrder(locks, c.shard)
 		}
 	}
-	slices.SortFunc(locks, lockOrder.compare)
-	locks = slices.Compact(locks)
 
 	var now int64
-	for i, l := range locks {
-		if i == 0 || l.table.clock != nil || locks[i-1].table.clock != nil {
-			now = l.table.now()
+	for i, s := range locks {
+		if i == 0 || s.table.clock != nil || locks[i-1].table.clock != nil {
+			now = s.table.now()
 		}
-		l.table.shards[l.shard].lock(now)
+		s.lock(now)
+	}
+	for i := range claims {
+		if c := &claims[i]; c.Table != nil {
+			c.entry = c.shard.find(c.Key, c.hash)
+		}
 	}
 	pass := decideLocked(claims)
-	for _, l := range locks {
-		l.table.shards[l.shard].mu.Unlock()
+	for _, s := range locks {
+		s.mu.Unlock()
 	}
 	return pass
 }
 
-// A lockOrder is a shard's place in the one order in which shards are locked,
-// which is what rules out deadlock.
-type lockOrder struct {
-	table *Table
-	shard int
-}
-
-func (l lockOrder) compare(other lockOrder) int {
-	if l.table != other.table {
-		return cmp.Compare(l.table.serial, other.table.serial)
+// insertInLockOrder adds s, unless it is there. Locking shards in this one order
+// is what rules out deadlock.
+func insertInLockOrder(locks []*shard, s *shard) []*shard {
+	if slices.Contains(locks, s) {
+		return locks
 	}
-	return cmp.Compare(l.shard, other.shard)
+	locks = append(locks, s)
+	for i := len(locks) - 1; i > 0 && locks[i-1].serial > s.serial; i-- {
+		locks[i-1], locks[i] = s, locks[i-1]
+	}
+	return locks
 }
 
 func decideOne(claims []Claim) bool {
@@ -60,38 +59,49 @@ func decideOne(claims []Claim) bool {
 		return decideLocked(claims)
 	}
 	s, hash := c.Table.lock(c.Key)
-	c.hash = hash
-	pass := true
-	if e := s.find(c.Key, hash); c.Cost > 0 && !c.Quota && s.chargeIfPlain(e, c.Limit, c.Cost) {
-		c.Outcome, c.waiter = Outcome{Decision: Decision{OK: true}, Charged: true}, nil
-		c.receipt = receipt{s.latest, e.amount.minus(c.Limit.units(c.Cost))}
-	} else {
+	e := s.find(c.Key, hash)
+	pass := s.admitIfPlain(e, c)
+	if !pass {
+		c.spot = spot{s, hash, e}
 		pass = decideLocked(claims)
 	}
 	s.mu.Unlock()
 	return pass
 }
 
-// decideLocked checks every claim, and only then charges them.
+// decideLocked checks every claim, and only then charges them. Each needs its
+// spot.
 func decideLocked(claims []Claim) bool {
 	pass := true
 	for i := range claims {
 		c := &claims[i]
 		c.Outcome, c.waiter = Outcome{Decision: Decision{OK: true}}, nil
 		if c.Table != nil {
-			c.shard().check(c, costBefore(claims, i))
+			c.shard.check(c, costBefore(claims, i))
 			pass = pass && (c.OK || c.Monitor)
 		}
 	}
 	for i := range claims {
 		if c := &claims[i]; c.Table != nil {
-			c.shard().settle(c, pass)
+			if followsOnTable(claims, i) { // which may have added or moved entries
+				c.entry = c.shard.find(c.Key, c.hash)
+			}
+			c.shard.settle(c, pass)
+			c.spot = spot{}
 		}
 	}
 	return pass
 }
 
-func (c *Claim) shard() *shard { return &c.Table.shards[c.Table.shardNumber(c.hash)] }
+// followsOnTable reports whether an earlier claim is on the table of claims[i].
+func followsOnTable(claims []Claim, i int) bool {
+	for j := range i {
+		if claims[j].Table == claims[i].Table {
+			return true
+		}
+	}
+	return false
+}
 
 // costBefore sums the earlier claims on the same bucket as claims[i].
 func costBefore(claims []Claim, i int) (cost int64) {
@@ -110,8 +120,11 @@ func (s *shard) check(c *Claim, promised int64) {
 	if c.Cost > max(size, 0) {
 		c.Decision = Decision{RetryAfter: Never}
 	}
-	e := s.find(c.Key, c.hash)
+	e := c.entry
 	if e == nil {
+		return
+	}
+	if _, plain := s.plainDebt(e, c.Limit, c.Cost); plain && promised == 0 {
 		return
 	}
 	s.adopt(e, c.Limit)
@@ -161,14 +174,20 @@ func (s *shard) settle(c *Claim, pass bool) {
 		c.Queued = false
 		c.Table.waiting.Add(-1)
 	}
+	e := c.entry
 	if c.OK && (!pass || c.Cost <= 0) {
 		c.Remaining = c.Limit.size
-		if e := s.find(c.Key, c.hash); e != nil && c.Quota {
+		if e != nil && c.Quota {
 			c.Remaining, c.Reset = s.quota(e, c.Limit)
 		}
 		return
 	}
-	e := s.findOrInsert(c.Key, c.hash, c.Limit)
+	if c.OK && !c.Queued && s.admitIfPlain(e, c) {
+		return
+	}
+	if e == nil {
+		e = s.insert(c.Key, c.hash, c.Limit)
+	}
 	s.adopt(e, c.Limit)
 	if c.OK {
 		s.admit(e, c)
@@ -176,6 +195,18 @@ func (s *shard) settle(c *Claim, pass bool) {
 		s.refuse(e, &c.Demand, &c.Outcome)
 	}
 	s.account(e, c.Limit)
+}
+
+// admitIfPlain is the common case of admit, kept small for speed.
+func (s *shard) admitIfPlain(e *entry, c *Claim) bool {
+	debt, plain := s.plainDebt(e, c.Limit, c.Cost)
+	if !plain || c.Quota {
+		return false
+	}
+	e.amount, e.stamp = debt, s.latest
+	c.Outcome, c.waiter = Outcome{Decision: Decision{OK: true}, Charged: true}, nil
+	c.receipt = receipt{s.latest, debt.minus(c.Limit.units(c.Cost))}
+	return true
 }
 
 func (s *shard) admit(e *entry, c *Claim) {

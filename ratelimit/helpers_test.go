@@ -223,7 +223,7 @@ func checkTable(t *testing.T, table *Table) {
 		}
 		for j := range s.entries {
 			e := &s.entries[j]
-			if hash := table.hash(e.key()); s.find(e.key(), hash) != e || table.shardNumber(hash) != i {
+			if hash := table.hash(e.key()); s.find(e.key(), hash) != e || table.shardOf(hash) != s {
 				t.Fatalf("key %v cannot be found", e.key())
 			}
 			want.Keys++

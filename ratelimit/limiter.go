@@ -78,9 +78,12 @@ func (l *Limiter) AllowN(key string, n int64) Decision {
 	}
 	k := l.key(key)
 	s, hash := l.table.lock(k)
+	e := s.find(k, hash)
 	decision := Decision{OK: true}
-	if !s.chargeIfPlain(s.find(k, hash), l.limit, n) {
-		claims := [1]Claim{{Table: l.table, Demand: Demand{Key: k, Limit: l.limit, Cost: n}, hash: hash}}
+	if debt, plain := s.plainDebt(e, l.limit, n); plain {
+		e.amount, e.stamp = debt, s.latest
+	} else {
+		claims := [1]Claim{{Table: l.table, Demand: Demand{Key: k, Limit: l.limit, Cost: n}, spot: spot{s, hash, e}}}
 		decideLocked(claims[:])
 		decision = claims[0].Decision
 	}

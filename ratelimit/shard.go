@@ -23,8 +23,9 @@ type shard struct {
 	details []*detail
 	vacant  []uint32 // the numbers of unused details
 	table   *Table
+	serial  uint64 // its place in the order of locking, among all tables
 
-	_ [48]byte // to three whole cache lines
+	_ [40]byte // to three whole cache lines
 }
 
 // An entry is the state of one key, in 48 bytes.
@@ -67,11 +68,15 @@ func (s *shard) find(key Key, hash uint64) *entry {
 	return nil
 }
 
-// findOrInsert makes room for a new key by evicting others.
 func (s *shard) findOrInsert(key Key, hash uint64, limit *Limit) *entry {
 	if e := s.find(key, hash); e != nil {
 		return e
 	}
+	return s.insert(key, hash, limit)
+}
+
+// insert makes room for a new key by evicting others.
+func (s *shard) insert(key Key, hash uint64, limit *Limit) *entry {
 	s.table.reserveKey(s, key, limit)
 	if len(s.entries) == cap(s.entries) {
 		s.resize()

@@ -41,7 +41,6 @@ type Table struct {
 	timebase
 	seed   [3]uint64
 	shards []shard
-	serial uint64 // orders the locks of different tables
 
 	maxKeys, maxBytes atomic.Int64
 
@@ -50,7 +49,7 @@ type Table struct {
 	keys, detailBytes, evictions, waiting atomic.Int64
 }
 
-var tablesMade atomic.Uint64
+var shardsMade atomic.Uint64
 
 // NewTable returns an empty table. Its memory grows with use.
 func NewTable(opts Options) (*Table, error) {
@@ -61,14 +60,13 @@ func NewTable(opts Options) (*Table, error) {
 	t := &Table{
 		timebase: newTimebase(opts.Clock),
 		seed:     [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()},
-		serial:   tablesMade.Add(1),
 	}
 	t.setBounds(opts.MaxKeys, opts.MaxBytes)
 	room := min(t.maxKeys.Load(), t.maxBytes.Load()/bytesPerKey) / minKeysPerShard
 	shards := max(min(int64(cmp.Or(opts.Shards, defaultShards)), maxShards, room), 1)
 	t.shards = make([]shard, 1<<(bits.Len64(uint64(shards))-1))
 	for i := range t.shards {
-		t.shards[i].table = t
+		t.shards[i].table, t.shards[i].serial = t, shardsMade.Add(1)
 	}
 	return t, nil
 }
@@ -85,14 +83,14 @@ func (t *Table) hash(key Key) uint64 {
 	return hi ^ lo
 }
 
-// shardNumber uses the half of the hash that the shard's index does not.
-func (t *Table) shardNumber(hash uint64) int { return int(hash>>32) & (len(t.shards) - 1) }
+// shardOf uses the half of the hash that the shard's index does not.
+func (t *Table) shardOf(hash uint64) *shard { return &t.shards[int(hash>>32)&(len(t.shards)-1)] }
 
 // lock returns the key's shard, locked.
 func (t *Table) lock(key Key) (s *shard, hash uint64) {
 	now := t.now()
 	hash = t.hash(key)
-	s = &t.shards[t.shardNumber(hash)]
+	s = t.shardOf(hash)
 	s.lock(now)
 	return s, hash
 }

@@ -59,13 +59,13 @@ func TestNeighbouringNetworksSpreadOverShards(t *testing.T) {
 			return NetworkKey(netip.AddrFrom16([16]byte{0: 0x20, 6: byte(i >> 8), 7: byte(i)}), 64)
 		},
 	} {
-		counts := make([]int, len(table.shards))
-		for i := range perShard * len(counts) {
-			counts[table.shardNumber(table.hash(key(i)))]++
+		counts := map[*shard]int{}
+		for i := range perShard * len(table.shards) {
+			counts[table.shardOf(table.hash(key(i)))]++
 		}
-		for _, count := range counts {
-			if count < perShard/4 || count > perShard*4 {
-				t.Fatalf("%s: keys per shard are %v", name, counts)
+		for i := range table.shards {
+			if count := counts[&table.shards[i]]; count < perShard/4 || count > perShard*4 {
+				t.Fatalf("%s: shard %d has %d keys", name, i, count)
 			}
 		}
 	}

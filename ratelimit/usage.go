@@ -70,21 +70,18 @@ func (s *shard) quota(e *entry, limit *Limit) (remaining int64, reset time.Durat
 	return limit.size - used, reset
 }
 
-// chargeIfPlain charges a token bucket that has the tokens and nothing else to
-// consider. It is the common case of charge, kept small for speed.
-func (s *shard) chargeIfPlain(e *entry, limit *Limit, cost int64) bool {
-	if e == nil || limit.kind != KindTokenBucket || !limit.equal(s.limitOf(e)) {
-		return false
+// plainDebt returns what e would owe after a charge, if it is a token bucket that
+// has the tokens and nothing else to consider. That is the common case, so it is
+// kept small for speed.
+func (s *shard) plainDebt(e *entry, limit *Limit, cost int64) (debt uint128, plain bool) {
+	if e == nil || cost <= 0 || limit.kind != KindTokenBucket || !limit.equal(s.limitOf(e)) {
+		return debt, false
 	}
-	if d := s.peek(e); d.queue != nil || d.bannedUntil > s.latest {
-		return false
+	if e.detail != 0 && (s.peek(e).queue != nil || s.banLeft(e) > 0) {
+		return debt, false
 	}
-	debt := limit.repay(e.amount, s.latest-e.stamp).plus(limit.units(cost))
-	if limit.units(limit.size).less(debt) {
-		return false
-	}
-	e.amount, e.stamp = debt, s.latest
-	return true
+	debt = limit.repay(e.amount, s.latest-e.stamp).plus(limit.units(cost))
+	return debt, !limit.units(limit.size).less(debt)
 }
 
 // charge adds cost to what e has used, whether or not the limit allows it.
