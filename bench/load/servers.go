@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -65,12 +66,13 @@ func serveCaddy(dir string, caddy build, admin string, sites ...string) (address
 	if addresses, err = freeAddresses(len(sites)); err != nil {
 		return nil, nil, err
 	}
-	config := "{\nadmin " + admin + "\ndefault_bind 127.0.0.1\n}\n"
+	var config strings.Builder
+	fmt.Fprintf(&config, "{\nadmin %s\ndefault_bind 127.0.0.1\n}\n", admin)
 	for i, directives := range sites {
 		_, port, _ := net.SplitHostPort(addresses[i])
-		config += ":" + port + " {\n" + directives + "\n}\n"
+		fmt.Fprintf(&config, ":%s {\n%s\n}\n", port, directives)
 	}
-	stop, err = serve(dir, config, addresses, caddy.path, "run", "--config", "config", "--adapter", "caddyfile")
+	stop, err = serve(dir, config.String(), addresses, caddy.path, "run", "--config", "config", "--adapter", "caddyfile")
 	return addresses, stop, err
 }
 
