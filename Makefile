@@ -18,8 +18,9 @@ build: bin/caddy
 bin/caddy: $(XCADDY) $(SOURCES)
 	$(XCADDY) build $(CADDY_VERSION) --with $(MODULE)@v0.0.0=. --output $@
 
+# Go's test cache cannot tell when the Caddy that e2e builds has changed.
 test:
-	go test -race -timeout 30m ./...
+	go test -race -count=1 -timeout 30m ./...
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \
 		echo "Skipped the tests that need Redis: there is no redis-server or valkey-server on PATH."
 	@command -v chromium >/dev/null || echo "Skipped the tests that need a browser: there is no chromium on PATH."
