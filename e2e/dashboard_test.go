@@ -33,6 +33,7 @@ const watchedSite = `
 		rate_limit_dashboard
 	}
 	handle_path /stripped/* {
+		header >Content-Security-Policy "default-src 'self' data:"
 		rate_limit_dashboard
 	}
 	respond ok
@@ -112,6 +113,14 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 			allow 192.0.2.0/24
 			allow 127.0.0.3 2001:db8::/32
 		}
+		rate_limit_dashboard /everyone {
+			allow 0.0.0.0/0 ::/0
+		}
+		rate_limit_dashboard /proxy {
+			allow 127.0.0.2
+		}
+		request_header /erased -X-Forwarded-For
+		rate_limit_dashboard /erased
 		basic_auth /auth {
 			ann {$HASH}
 		}
@@ -165,6 +174,9 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 		{"an allowed client under a rebound name", proxy.with(forwardedFor, "192.0.2.9", "Host", "rebound.example"), "/allow", 403},
 		{"strict, and an allowed client", strictProxy.with(forwardedFor, "198.51.100.1, 192.0.2.9, 127.0.0.2"), "/allow", 200},
 		{"strict, and a claim", strictProxy.with(forwardedFor, "192.0.2.9, 198.51.100.1"), "/allow", 403},
+		{"strict, and a header that Caddy does not read", strictProxy.with("X-Real-IP", "198.51.100.1"), "/proxy", 403},
+		{"a stranger whose header a handler removed", proxy.with(forwardedFor, "198.51.100.1"), "/erased", 403},
+		{"everyone, behind a proxy that names nobody", local.with("X-Forwarded-Proto", "https"), "/everyone", 200},
 
 		{"a user", proxy.with(forwardedFor, "198.51.100.1", "Host", "any.example", "Authorization", annsCredentials), "/auth", 200},
 		{"no password", local, "/auth", 401},
@@ -179,6 +191,7 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 	}
 
 	local.with("Sec-Fetch-Site", "cross-site").expect("/plain?data", 403)
+	local.with("Origin", "http://other.example").expect("/plain?data", 403)
 	if status := local.do(http.MethodPost, "/plain", "").status; status != http.StatusMethodNotAllowed {
 		t.Errorf("POST gets %d", status)
 	}

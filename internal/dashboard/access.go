@@ -13,7 +13,8 @@ import (
 
 // The reasons for a 403.
 const (
-	isStranger = "This page is for requests that passed Caddy's authentication, come from its allow list, or come straight from loopback."
+	isStranger = "This page is for requests that passed Caddy's authentication, come from its allow list, or come straight from loopback " +
+		"with no header such as X-Forwarded-For or X-Real-IP, whether from a proxy or from request_header."
 	isRelayed  = "This request came through a proxy, for an address that is not on the allow list or that a client could have forged. " +
 		"Put the page behind basic_auth, or set trusted_proxies and trusted_proxies_strict."
 	isRebound = "The config does not name this host, so the name could be anyone's. " +
@@ -46,12 +47,14 @@ func (h *Handler) objection(r *http.Request) string {
 	clientIP, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
 	trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool)
 	hops, relayed := forwardedFor(r, server)
+	peer := parseAddress(r.RemoteAddr)
+	vouched := trusted && parseAddress(clientIP) != peer // even if a handler has removed the header
 
 	switch {
-	case !relayed && parseAddress(r.RemoteAddr).IsLoopback():
+	case h.allowsEveryone(), !relayed && !vouched && peer.IsLoopback():
 	case !h.allows(clientIP):
 		return isStranger
-	case !relayed, trusted && server.TrustedProxiesStrict > 0:
+	case !relayed && !vouched, vouched && server.TrustedProxiesStrict > 0:
 	case len(hops) == 0 || slices.ContainsFunc(hops, func(hop string) bool { return !h.allows(hop) }):
 		// A client can put any address in front, but its proxy adds the true one.
 		return isRelayed
@@ -62,6 +65,12 @@ func (h *Handler) objection(r *http.Request) string {
 		return isRebound
 	}
 	return ""
+}
+
+// allowsEveryone includes the clients whose address is not known.
+func (h *Handler) allowsEveryone() bool {
+	return slices.Contains(h.allow, netip.PrefixFrom(netip.IPv4Unspecified(), 0)) &&
+		slices.Contains(h.allow, netip.PrefixFrom(netip.IPv6Unspecified(), 0))
 }
 
 func (h *Handler) allows(address string) bool {
@@ -119,4 +128,11 @@ func isOwnHost(r *http.Request, server *caddyhttp.Server) bool {
 		}
 	}
 	return false
+}
+
+// isFromAnotherSite reports whether a page of another origin made a browser ask.
+// Over plain HTTP only Origin tells, which a page's own GET does not send.
+func isFromAnotherSite(r *http.Request) bool {
+	asker := r.Header.Get("Sec-Fetch-Site")
+	return asker == "cross-site" || asker == "same-site" || r.Header.Get("Origin") != ""
 }

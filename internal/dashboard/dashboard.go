@@ -1,7 +1,7 @@
 // Package dashboard serves a read-only live page of the running config's zones.
 //
-// The page and its data have one URL, and differ in the query. So they work
-// under any path, and whatever guards one guards the other.
+// The page, its assets and its data have one URL, and differ in the query. So
+// they work under any path, and whatever guards one guards the others.
 package dashboard
 
 import (
@@ -34,17 +34,24 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("X-Content-Type-Options", "nosniff")
+	send := func(contentType, text string) {
+		header.Set("Content-Type", contentType+"; charset=utf-8")
+		_, _ = io.WriteString(w, text) // it fails only if the client has left
+	}
 
-	switch objection, asker := h.objection(r), r.Header.Get("Sec-Fetch-Site"); {
+	switch objection := h.objection(r); {
 	case objection != "":
 		http.Error(w, objection, http.StatusForbidden)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		header.Set("Allow", "GET, HEAD")
 		http.Error(w, "This page is read-only.", http.StatusMethodNotAllowed)
+	case query.Has("script"):
+		send("text/javascript", script)
+	case query.Has("style"):
+		send("text/css", style)
 	case !query.Has("data"):
-		header.Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = io.WriteString(w, page) // it fails only if the client has left
-	case asker == "cross-site" || asker == "same-site": // even if the site sets CORS headers
+		send("text/html", page)
+	case isFromAnotherSite(r): // even if the site sets CORS headers
 		http.Error(w, "Other sites cannot read this page's data.", http.StatusForbidden)
 	default:
 		header.Set("Content-Type", "application/json")
