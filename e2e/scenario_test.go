@@ -169,7 +169,7 @@ func expectBody(t *testing.T, resp response, want string) {
 // Everyone's password is "secret", hashed at bcrypt's lowest cost.
 const (
 	secretHash  = "$2a$04$GkzImG8Jp0Uz3zMS.q7YH.rcE808Qw7vJ1a8XDhvPF/imhlbPc8YS"
-	requireUser = "basic_auth {\nalice " + secretHash + "\nbob " + secretHash + "\n}\n"
+	requireUser = "basic_auth {\neditor " + secretHash + "\nviewer " + secretHash + "\n}\n"
 )
 
 func (c client) as(user, password string) client {

@@ -28,7 +28,7 @@ func TestLookupFindsWhatARequestGave(t *testing.T) {
 		{"ip", []string{"192.0.2.1"}, "::ffff:192.0.2.1"},
 		{"{http.request.host}", []string{"[2001:db8::1]"}, "2001:db8::2"},
 		{"{http.request.host}{http.request.uri.path}", []string{"A.test.", "//X/./y"}, "a.test/x/y"},
-		{"{http.request.uri.path.1}", []string{"/u/Alice/photos"}, "alice"},
+		{"{http.request.uri.path.1}", []string{"/u/Editor/photos"}, "editor"},
 		{"{http.request.uri.path.dir}", []string{"/D//f.zip"}, "/d/"},
 		{"{http.request.uri.path.file}", []string{"/d/F.zip/."}, "f.zip"},
 		{"{http.request.uri.path.file.base}", []string{"/d/F.zip"}, "f"},

@@ -85,67 +85,67 @@ func inMicroseconds(out ratelimit.Outcome) ratelimit.Outcome {
 var scenarios = map[string]func(steps){
 	"a bucket gives its burst and then its rate": func(s steps) {
 		limit := tokenBucket(10, time.Second, 3)
-		s.allowed(claim("z", alice, limit, 3))
-		s.denied(claim("z", alice, limit, 1), 100*time.Millisecond)
-		s.allowed(claim("z", bob, limit, 3))
-		s.allowed(claim("other", alice, limit, 3))
-		s.allowed(claim("z", alice.Twin(), limit, 3))
+		s.allowed(claim("z", customer, limit, 3))
+		s.denied(claim("z", customer, limit, 1), 100*time.Millisecond)
+		s.allowed(claim("z", neighbour, limit, 3))
+		s.allowed(claim("other", customer, limit, 3))
+		s.allowed(claim("z", customer.Twin(), limit, 3))
 		s.advance(100*time.Millisecond - time.Microsecond)
-		s.denied(claim("z", alice, limit, 1), time.Microsecond)
+		s.denied(claim("z", customer, limit, 1), time.Microsecond)
 		s.advance(time.Microsecond)
-		s.allowed(claim("z", alice, limit, 1))
+		s.allowed(claim("z", customer, limit, 1))
 		s.advance(time.Hour)
-		s.remaining("z", alice, limit, 3)
+		s.remaining("z", customer, limit, 3)
 	},
 
 	"refill does not drift": func(s steps) {
 		limit := tokenBucket(7, 10*time.Second, 100)
-		s.allowed(claim("z", alice, limit, 100))
+		s.allowed(claim("z", customer, limit, 100))
 		for range 6 {
 			s.advance(1_428_572 * time.Microsecond)
-			s.allowed(claim("z", alice, limit, 1))
+			s.allowed(claim("z", customer, limit, 1))
 		}
-		s.denied(claim("z", alice, limit, 1), 10*time.Second-6*1_428_572*time.Microsecond)
+		s.denied(claim("z", customer, limit, 1), 10*time.Second-6*1_428_572*time.Microsecond)
 	},
 
 	"the largest numbers are exact": func(s steps) {
 		limit := tokenBucket(ratelimit.MaxSize-2, year, ratelimit.MaxSize)
-		s.allowed(claim("z", alice, limit, ratelimit.MaxSize))
-		s.denied(claim("z", alice, limit, ratelimit.MaxSize-2), year)
+		s.allowed(claim("z", customer, limit, ratelimit.MaxSize))
+		s.denied(claim("z", customer, limit, ratelimit.MaxSize-2), year)
 		s.advance(year)
-		s.remaining("z", alice, limit, ratelimit.MaxSize-2)
+		s.remaining("z", customer, limit, ratelimit.MaxSize-2)
 
 		huge := window(ratelimit.MaxSize, time.Second)
 		for range 12 { // totals wrap around
-			s.allowed(claim("w", alice, huge, ratelimit.MaxSize-1))
+			s.allowed(claim("w", customer, huge, ratelimit.MaxSize-1))
 			s.advance(time.Millisecond)
-			s.allowed(claim("w", alice, huge, 1))
-			s.denied(claim("w", alice, huge, 1), 999*time.Millisecond)
+			s.allowed(claim("w", customer, huge, 1))
+			s.denied(claim("w", customer, huge, 1), 999*time.Millisecond)
 			s.advance(time.Second)
 		}
 	},
 
 	"some waits never end": func(s steps) {
-		s.denied(claim("z", alice, tokenBucket(1, time.Second, 5), 6), ratelimit.Never)
-		s.denied(claim("w", alice, window(5, time.Second), 1<<63-1), ratelimit.Never)
+		s.denied(claim("z", customer, tokenBucket(1, time.Second, 5), 6), ratelimit.Never)
+		s.denied(claim("w", customer, window(5, time.Second), 1<<63-1), ratelimit.Never)
 		dry := tokenBucket(0, time.Second, 2)
-		s.allowed(claim("z", bob, dry, 2))
+		s.allowed(claim("z", neighbour, dry, 2))
 		s.advance(year)
-		s.denied(claim("z", bob, dry, 1), ratelimit.Never)
+		s.denied(claim("z", neighbour, dry, 1), ratelimit.Never)
 	},
 
 	"a window frees each event when it leaves": func(s steps) {
 		limit := window(5, time.Minute)
-		s.allowed(claim("z", alice, limit, 2))
+		s.allowed(claim("z", customer, limit, 2))
 		s.advance(10 * time.Second)
-		s.allowed(claim("z", alice, limit, 3))
-		s.denied(claim("z", alice, limit, 2), 50*time.Second)
-		s.denied(claim("z", alice, limit, 3), time.Minute)
+		s.allowed(claim("z", customer, limit, 3))
+		s.denied(claim("z", customer, limit, 2), 50*time.Second)
+		s.denied(claim("z", customer, limit, 3), time.Minute)
 		s.advance(50*time.Second - time.Microsecond)
-		s.denied(claim("z", alice, limit, 1), time.Microsecond)
+		s.denied(claim("z", customer, limit, 1), time.Microsecond)
 		s.advance(time.Microsecond)
-		s.allowed(claim("z", alice, limit, 2))
-		s.denied(claim("z", alice, limit, 1), 10*time.Second)
+		s.allowed(claim("z", customer, limit, 2))
+		s.denied(claim("z", customer, limit, 1), 10*time.Second)
 	},
 
 	"a refusal charges no zone": func(s steps) {
@@ -164,14 +164,14 @@ var scenarios = map[string]func(steps){
 
 	"claims on one bucket add up": func(s steps) {
 		limit := tokenBucket(1, time.Hour, 3)
-		judged, _ := s.decide(claim("z", alice, limit, 2), claim("z", alice, limit, 2))
+		judged, _ := s.decide(claim("z", customer, limit, 2), claim("z", customer, limit, 2))
 		equal(s.T, "the verdict", passes(judged), false)
-		s.allowed(claim("z", alice, limit, 2), claim("z", alice, limit, 1))
-		s.remaining("z", alice, limit, 0)
+		s.allowed(claim("z", customer, limit, 2), claim("z", customer, limit, 1))
+		s.remaining("z", customer, limit, 0)
 	},
 
 	"a monitor neither vetoes nor bans": func(s steps) {
-		watched, enforced := claim("m", alice, window(1, time.Hour), 1), claim("z", bob, window(5, time.Hour), 1)
+		watched, enforced := claim("m", customer, window(1, time.Hour), 1), claim("z", neighbour, window(5, time.Hour), 1)
 		watched.Monitor, watched.Ban = true, time.Hour
 		s.allowed(watched, enforced)
 		judged, _ := s.decide(watched, enforced)
@@ -181,7 +181,7 @@ var scenarios = map[string]func(steps){
 	},
 
 	"the first refusal begins a ban": func(s steps) {
-		c := claim("z", alice, tokenBucket(1, time.Second, 1), 1)
+		c := claim("z", customer, tokenBucket(1, time.Second, 1), 1)
 		c.Ban = time.Minute
 		s.allowed(c)
 		want := ratelimit.Outcome{Reset: time.Minute, Banned: true, NewBan: true, Unlabeled: true}
@@ -190,15 +190,15 @@ var scenarios = map[string]func(steps){
 		s.advance(59 * time.Second)
 		want.RetryAfter, want.Reset, want.NewBan = time.Second, time.Second, false
 		equal(s.T, "a later one", s.outcome(c), want)
-		s.denied(claim("z", alice, c.Limit, 0), time.Second)
+		s.denied(claim("z", customer, c.Limit, 0), time.Second)
 		s.advance(time.Second)
 		s.allowed(c)
-		equal(s.T, "no cost", s.outcome(claim("z", alice, c.Limit, -1)),
+		equal(s.T, "no cost", s.outcome(claim("z", customer, c.Limit, -1)),
 			ratelimit.Outcome{Decision: ratelimit.Decision{OK: true}, Remaining: 1})
 	},
 
 	"a bucket queues up to MaxWait": func(s steps) {
-		c := claim("z", alice, tokenBucket(10, time.Second, 1), 1)
+		c := claim("z", customer, tokenBucket(10, time.Second, 1), 1)
 		c.MaxWait = 200 * time.Millisecond
 		equal(s.T, "the first is queued", s.outcome(c).Queued, false)
 		equal(s.T, "the second is queued", s.outcome(c).Queued, true)
@@ -207,7 +207,7 @@ var scenarios = map[string]func(steps){
 		handBack(0)
 		s.allowed(c)
 
-		c = claim("w", alice, window(1, time.Millisecond), 1)
+		c = claim("w", customer, window(1, time.Millisecond), 1)
 		c.MaxWait = time.Second
 		s.allowed(c)
 		s.denied(c, time.Millisecond)
@@ -215,72 +215,72 @@ var scenarios = map[string]func(steps){
 
 	"a charge is handed back once": func(s steps) {
 		for zone, limit := range map[string]*ratelimit.Limit{"b": tokenBucket(1, time.Hour, 5), "w": window(5, time.Hour)} {
-			s.allowed(claim(zone, alice, limit, 1))
+			s.allowed(claim(zone, customer, limit, 1))
 			s.advance(time.Second)
-			handBack := s.allowed(claim(zone, alice, limit, 3))
+			handBack := s.allowed(claim(zone, customer, limit, 3))
 			s.advance(time.Second)
-			s.allowed(claim(zone, alice, limit, 1))
+			s.allowed(claim(zone, customer, limit, 1))
 			handBack(0)
 			handBack(0)
-			s.remaining(zone, alice, limit, 3)
+			s.remaining(zone, customer, limit, 3)
 		}
 	},
 
 	"what time has repaid is not handed back": func(s steps) {
 		for zone, limit := range map[string]*ratelimit.Limit{"b": tokenBucket(2, time.Second, 2), "w": window(2, time.Second)} {
-			handBack := s.allowed(claim(zone, alice, limit, 2))
+			handBack := s.allowed(claim(zone, customer, limit, 2))
 			s.advance(time.Second)
-			s.allowed(claim(zone, alice, limit, 2))
+			s.allowed(claim(zone, customer, limit, 2))
 			handBack(0)
-			s.remaining(zone, alice, limit, 0)
+			s.remaining(zone, customer, limit, 0)
 		}
 	},
 
 	"usage survives a change of limit and of kind": func(s steps) {
-		s.allowed(claim("z", alice, tokenBucket(10, time.Hour, 10), 3))
+		s.allowed(claim("z", customer, tokenBucket(10, time.Hour, 10), 3))
 		for i, limit := range []*ratelimit.Limit{
 			tokenBucket(100, time.Hour, 100), window(100, time.Hour), window(100, day), tokenBucket(7, day, 100),
 		} {
-			s.remaining("z", alice, limit, int64(97-i))
-			s.allowed(claim("z", alice, limit, 1))
+			s.remaining("z", customer, limit, int64(97-i))
+			s.allowed(claim("z", customer, limit, 1))
 		}
-		s.denied(claim("z", alice, window(7, time.Minute), 1), time.Minute)
+		s.denied(claim("z", customer, window(7, time.Minute), 1), time.Minute)
 	},
 
 	"a key is inspected, labelled, banned and reset": func(s steps) {
 		small, large := window(2, time.Minute), window(20, time.Minute)
-		status, known := s.inspect("z", alice, always(small))
-		equal(s.T, "a new key", status, ratelimit.Status{Key: alice, Remaining: 2})
+		status, known := s.inspect("z", customer, always(small))
+		equal(s.T, "a new key", status, ratelimit.Status{Key: customer, Remaining: 2})
 		equal(s.T, "known", known, false)
 
-		s.allowed(claim("z", alice, large, 19))
+		s.allowed(claim("z", customer, large, 19))
 		s.advance(time.Second)
-		s.allowed(claim("z", alice, large, 1))
-		s.denied(claim("z", alice, large, 1), 59*time.Second)
-		s.label("z", alice, "a\x00{é}")
-		equal(s.T, "Unlabeled", s.outcome(claim("z", alice, large, 1)).Unlabeled, false)
-		status, _ = s.inspect("z", alice, func(last *ratelimit.Limit) *ratelimit.Limit {
+		s.allowed(claim("z", customer, large, 1))
+		s.denied(claim("z", customer, large, 1), 59*time.Second)
+		s.label("z", customer, "a\x00{é}")
+		equal(s.T, "Unlabeled", s.outcome(claim("z", customer, large, 1)).Unlabeled, false)
+		status, _ = s.inspect("z", customer, func(last *ratelimit.Limit) *ratelimit.Limit {
 			if last != nil && *last == *large {
 				return large
 			}
 			return window(1, time.Minute)
 		})
-		equal(s.T, "the status", status, ratelimit.Status{Key: alice, Label: "a\x00{é}", RetryAfter: 59 * time.Second, Refusals: 2})
+		equal(s.T, "the status", status, ratelimit.Status{Key: customer, Label: "a\x00{é}", RetryAfter: 59 * time.Second, Refusals: 2})
 
-		s.ban("z", bob, small, time.Hour)
-		s.ban("z", bob, small, time.Minute)
-		status, _ = s.inspect("z", bob, always(small))
-		equal(s.T, "a banned key", status, ratelimit.Status{Key: bob, RetryAfter: time.Minute, Ban: time.Minute})
-		s.reset("z", bob)
-		_, known = s.inspect("z", bob, always(small))
+		s.ban("z", neighbour, small, time.Hour)
+		s.ban("z", neighbour, small, time.Minute)
+		status, _ = s.inspect("z", neighbour, always(small))
+		equal(s.T, "a banned key", status, ratelimit.Status{Key: neighbour, RetryAfter: time.Minute, Ban: time.Minute})
+		s.reset("z", neighbour)
+		_, known = s.inspect("z", neighbour, always(small))
 		equal(s.T, "known", known, false)
-		s.allowed(claim("z", bob, small, 2))
+		s.allowed(claim("z", neighbour, small, 2))
 	},
 
 	"zones stay apart whatever their names": func(s steps) {
 		limit := tokenBucket(1, time.Hour, 100)
 		zones := []string{"", "*", "?", "a", "[a]", `\a`, `\`, "a:a", ":a", "{a}", "}{", "probe", "\x00\xff\r\n "}
-		keys := []ratelimit.Key{ratelimit.NetworkKey(netip.MustParseAddr("2001:db8::1"), 64), alice.Twin()}
+		keys := []ratelimit.Key{ratelimit.NetworkKey(netip.MustParseAddr("2001:db8::1"), 64), customer.Twin()}
 		for i := range 70 {
 			keys = append(keys, numbered(i))
 		}

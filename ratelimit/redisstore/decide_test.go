@@ -50,16 +50,16 @@ func TestStoresShareOneExactLimit(t *testing.T) {
 				"mixed":  func(node int) *ratelimit.Limit { return limits[node] },
 			} {
 				equal(t, zone, admitted(t, url, func(node, _ int) []Claim {
-					return []Claim{claim(zone, alice, limitOf(node), 1)}
+					return []Claim{claim(zone, customer, limitOf(node), 1)}
 				}), 100)
 			}
 
 			// Each of 40 clients gets 2, and the zone of all is charged for just those.
 			all := window(1000, day)
 			equal(t, "two zones", admitted(t, url, func(_, n int) []Claim {
-				return []Claim{claim("all", alice, all, 1), claim("each", numbered(n%40), window(2, day), 1)}
+				return []Claim{claim("all", customer, all, 1), claim("each", numbered(n%40), window(2, day), 1)}
 			}), 80)
-			status, _, err := started(t, url).Inspect(t.Context(), "all", alice, always(all))
+			status, _, err := started(t, url).Inspect(t.Context(), "all", customer, always(all))
 			noError(t, err)
 			equal(t, "left for all", status.Remaining, 920)
 		})
@@ -69,10 +69,10 @@ func TestStoresShareOneExactLimit(t *testing.T) {
 func TestADecisionIsOneScript(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	s := started(t, server.URL())
-	decide(t, s, claim("z", alice, window(9, day), 1))
+	decide(t, s, claim("z", customer, window(9, day), 1))
 	before := server.Calls("evalsha")
 	pass, err := s.Decide(t.Context(), []Claim{
-		claim("a", alice, window(9, day), 1), claim("b", bob, tokenBucket(9, day, 9), 1),
+		claim("a", customer, window(9, day), 1), claim("b", neighbour, tokenBucket(9, day, 9), 1),
 	})
 	noError(t, err)
 	equal(t, "the verdict", pass, true)
@@ -81,7 +81,7 @@ func TestADecisionIsOneScript(t *testing.T) {
 
 func TestACancelledWaitKeepsLaterTurnsApart(t *testing.T) {
 	r := newInRedis(t, redistest.Start(t, redistest.Options{}).URL())
-	c := claim("z", alice, tokenBucket(1, time.Second, 1), 1)
+	c := claim("z", customer, tokenBucket(1, time.Second, 1), 1)
 	c.MaxWait = time.Minute
 	reserve := func(want time.Duration) func(int) {
 		t.Helper()
@@ -102,10 +102,10 @@ func TestACancelledWaitKeepsLaterTurnsApart(t *testing.T) {
 func TestCheckLeavesNoTrace(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	s, limit := started(t, server.URL()), window(1, time.Hour)
-	decide(t, s, claim("z", alice, limit, 1))
-	before := server.Do("DUMP", s.keys.name("z", alice))[0]
+	decide(t, s, claim("z", customer, limit, 1))
+	before := server.Do("DUMP", s.keys.name("z", customer))[0]
 
-	claims := []Claim{claim("z", alice, limit, 1), claim("z", bob, limit, 1)}
+	claims := []Claim{claim("z", customer, limit, 1), claim("z", neighbour, limit, 1)}
 	claims[0].Ban = day
 	for range 2 { // from the server, and from memory
 		noError(t, s.Check(t.Context(), claims))
@@ -115,8 +115,8 @@ func TestCheckLeavesNoTrace(t *testing.T) {
 		equal(t, "the new key", claims[1].Outcome, ratelimit.Outcome{Decision: ratelimit.Decision{OK: true}, Remaining: 1})
 	}
 	s.tally(t.Context())
-	equal(t, "the value", server.Do("DUMP", s.keys.name("z", alice))[0], before)
-	equal(t, "the new key exists", server.Do("EXISTS", s.keys.name("z", bob))[0], "0")
+	equal(t, "the value", server.Do("DUMP", s.keys.name("z", customer))[0], before)
+	equal(t, "the new key exists", server.Do("EXISTS", s.keys.name("z", neighbour))[0], "0")
 	equal(t, "a decision after it bans", decide(t, s, claims[0]).NewBan, true)
 }
 
@@ -124,27 +124,27 @@ func TestAFloodOfRefusalsStaysOnTheNode(t *testing.T) {
 	const flood = 5000
 	server := redistest.Start(t, redistest.Options{})
 	s, other := started(t, server.URL()), started(t, server.URL())
-	c := claim("z", alice, tokenBucket(1, day, 1), 1)
+	c := claim("z", customer, tokenBucket(1, day, 1), 1)
 	decide(t, s, c)
 	for range flood {
 		equal(t, "OK", decide(t, s, c).OK, false)
-		noError(t, s.Check(t.Context(), []Claim{claim("z", bob, c.Limit, 1)}))
+		noError(t, s.Check(t.Context(), []Claim{claim("z", neighbour, c.Limit, 1)}))
 	}
 	if reads := server.Calls("getrange"); reads > 2*flood/100 {
 		t.Errorf("%d calls reached the server", reads)
 	}
 	redistest.Await(t, "another store sees every refusal", func() bool {
-		status, _, err := other.Inspect(t.Context(), "z", alice, always(c.Limit))
+		status, _, err := other.Inspect(t.Context(), "z", customer, always(c.Limit))
 		return err == nil && status.Refusals == flood
 	})
 
-	noError(t, other.Reset(t.Context(), "z", alice))
+	noError(t, other.Reset(t.Context(), "z", customer))
 	redistest.Await(t, "another store's reset shows", func() bool { return decide(t, s, c).OK })
 }
 
 func TestAStoresOwnChangesShowAtOnce(t *testing.T) {
 	s, ctx := started(t, redistest.Start(t, redistest.Options{}).URL()), t.Context()
-	c := claim("z", alice, window(1, day), 1)
+	c := claim("z", customer, window(1, day), 1)
 	charged := decide(t, s, c)
 	for _, change := range []func() error{
 		func() error {
@@ -152,7 +152,7 @@ func TestAStoresOwnChangesShowAtOnce(t *testing.T) {
 			cancel()
 			return s.Return(ended, &charged)
 		},
-		func() error { return s.Reset(ctx, "z", alice) },
+		func() error { return s.Reset(ctx, "z", customer) },
 		func() error { return s.ResetAll(ctx, "z") },
 	} {
 		equal(t, "OK before", decide(t, s, c).OK, false)
@@ -160,33 +160,33 @@ func TestAStoresOwnChangesShowAtOnce(t *testing.T) {
 		equal(t, "OK after", decide(t, s, c).OK, true)
 	}
 	equal(t, "Banned before", decide(t, s, c).Banned, false)
-	noError(t, s.Ban(ctx, "z", alice, c.Limit, time.Hour))
+	noError(t, s.Ban(ctx, "z", customer, c.Limit, time.Hour))
 	equal(t, "Banned after", decide(t, s, c).Banned, true)
 }
 
 func TestALongLabelIsCutAtACharacter(t *testing.T) {
 	s, limit := started(t, redistest.Start(t, redistest.Options{}).URL()), window(9, day)
 	for _, label := range []string{strings.Repeat("é", 200), strings.Repeat("a", 300), "short"} {
-		decide(t, s, claim("z", alice, limit, 1))
-		noError(t, s.SetLabel(t.Context(), "z", alice, label))
-		status, _, err := s.Inspect(t.Context(), "z", alice, always(limit))
+		decide(t, s, claim("z", customer, limit, 1))
+		noError(t, s.SetLabel(t.Context(), "z", customer, label))
+		status, _, err := s.Inspect(t.Context(), "z", customer, always(limit))
 		noError(t, err)
 		if !strings.HasPrefix(label, status.Label) || len(status.Label) < min(len(label), 254) || !utf8.ValidString(status.Label) {
 			t.Errorf("%q became %q", label, status.Label)
 		}
 	}
-	equal(t, "the rest passes", decide(t, s, claim("z", alice, limit, 6)).OK, true)
-	equal(t, "one more passes", decide(t, s, claim("z", alice, limit, 1)).OK, false)
+	equal(t, "the rest passes", decide(t, s, claim("z", customer, limit, 6)).OK, true)
+	equal(t, "one more passes", decide(t, s, claim("z", customer, limit, 1)).OK, false)
 }
 
 func TestLimitsThatTheServerCannotHold(t *testing.T) {
 	s := unstarted(t, Options{URL: "redis://127.0.0.1"})
 	for _, limit := range []*ratelimit.Limit{nil, must(ratelimit.InFlight(1))} {
-		if _, err := s.Decide(t.Context(), []Claim{claim("z", alice, limit, 1)}); !errors.Is(err, errKind) {
+		if _, err := s.Decide(t.Context(), []Claim{claim("z", customer, limit, 1)}); !errors.Is(err, errKind) {
 			t.Errorf("got %v", err)
 		}
 	}
-	_, err := s.Decide(t.Context(), []Claim{claim("z", alice, window(1, 200*year), 1)})
+	_, err := s.Decide(t.Context(), []Claim{claim("z", customer, window(1, 200*year), 1)})
 	if err == nil || !strings.Contains(err.Error(), "period") {
 		t.Errorf("got %v", err)
 	}

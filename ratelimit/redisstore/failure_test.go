@@ -105,14 +105,14 @@ func TestOutages(t *testing.T) {
 			}
 			// The store stays down over several attempts to connect.
 			for end := time.Now().Add(3 * redialInterval); time.Now().Before(end); time.Sleep(time.Millisecond) {
-				if err := try(s, alice); err == nil || !strings.Contains(err.Error(), "the store is down") {
+				if err := try(s, customer); err == nil || !strings.Contains(err.Error(), "the store is down") {
 					t.Fatalf("got %v", err)
 				}
 			}
 			changes.expect(outage.cause)
 			outage.end(server)
 			changes.expect(outage.cause, "up")
-			noError(t, try(s, alice))
+			noError(t, try(s, customer))
 		})
 	}
 }
@@ -121,23 +121,23 @@ func TestAServerAbsentAtTheStart(t *testing.T) {
 	t.Parallel()
 	server := redistest.New(t, redistest.Options{})
 	s, changes := watched(t, server.URL(), ample)
-	equal(t, "the call fails", try(s, alice) != nil, true)
+	equal(t, "the call fails", try(s, customer) != nil, true)
 	changes.expect("refused")
 	server.Restart()
 	changes.expect("refused", "up")
-	noError(t, try(s, alice))
+	noError(t, try(s, customer))
 }
 
 func TestLostScriptsAndConnectionsAreNoOutage(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	s, changes := watched(t, server.URL(), ample)
-	c := claim("z", alice, roomy, 1)
+	c := claim("z", customer, roomy, 1)
 	c.Quota = true
 	decide(t, s, c)
 	server.Do("SCRIPT", "FLUSH")
 	equal(t, "Remaining", decide(t, s, c).Remaining, 998)
 	server.Do("CLIENT", "KILL", "TYPE", "normal")
-	redistest.Await(t, "the client has dialled again", func() bool { return try(s, alice) == nil })
+	redistest.Await(t, "the client has dialled again", func() bool { return try(s, customer) == nil })
 	changes.expect()
 }
 
@@ -147,11 +147,11 @@ func TestAChargeThatMayHaveRunIsNotRepeated(t *testing.T) {
 	s, _ := watched(t, server.URL(), brief)
 	awaitUp(t, s)
 	server.Freeze()
-	equal(t, "the error", try(s, alice), s.errTimeout)
+	equal(t, "the error", try(s, customer), s.errTimeout)
 	awaitDown(t, s)
 	server.Thaw()
 	awaitUp(t, s)
-	status, _, err := s.Inspect(t.Context(), "z", alice, always(roomy))
+	status, _, err := s.Inspect(t.Context(), "z", customer, always(roomy))
 	noError(t, err)
 	if status.Remaining < 999 {
 		t.Errorf("one call left %d of 1000", status.Remaining)
@@ -174,7 +174,7 @@ func TestAFrozenServerHoldsNobody(t *testing.T) {
 		changes.expect("no answer")
 		s.Close()
 		s.Close()
-		equal(t, "after Close", try(s, alice), errClosed)
+		equal(t, "after Close", try(s, customer), errClosed)
 	}
 }
 
@@ -185,12 +185,12 @@ func TestACallersOwnContextIsNoOutage(t *testing.T) {
 	server.Freeze()
 	for range 2 * maxStrikes {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-		_, err := s.Decide(ctx, []Claim{claim("z", alice, roomy, 1)})
+		_, err := s.Decide(ctx, []Claim{claim("z", customer, roomy, 1)})
 		cancel()
 		equal(t, "the error", err, context.DeadlineExceeded)
 	}
 	server.Thaw()
-	noError(t, try(s, alice))
+	noError(t, try(s, customer))
 	changes.expect()
 }
 
@@ -216,19 +216,19 @@ func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
 	group := redistest.StartSentinel(t)
 	s, limit := started(t, group.URL()), window(5, day)
-	decide(t, s, claim("z", alice, limit, 3))
+	decide(t, s, claim("z", customer, limit, 3))
 	group.AwaitReplica()
 	group.Master.Kill()
-	redistest.Await(t, "the replica has taken over", func() bool { return try(s, bob) == nil })
-	equal(t, "two more pass", decide(t, s, claim("z", alice, limit, 2)).OK, true)
-	equal(t, "a sixth passes", decide(t, s, claim("z", alice, limit, 1)).OK, false)
+	redistest.Await(t, "the replica has taken over", func() bool { return try(s, neighbour) == nil })
+	equal(t, "two more pass", decide(t, s, claim("z", customer, limit, 2)).OK, true)
+	equal(t, "a sixth passes", decide(t, s, claim("z", customer, limit, 1)).OK, false)
 }
 
 func TestASlotThatMoves(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
 	s, changes := watched(t, cluster[0].URL(), ample)
-	c, name := claim("z", alice, roomy, 1), s.keys.name("z", alice)
+	c, name := claim("z", customer, roomy, 1), s.keys.name("z", customer)
 	c.Quota = true
 	decide(t, s, c)
 

@@ -26,8 +26,8 @@ func TestMain(m *testing.M) {
 const ample = 20 * time.Second
 
 var (
-	alice = ratelimit.DigestKey([]byte("alice"))
-	bob   = ratelimit.DigestKey([]byte("bob"))
+	customer  = ratelimit.DigestKey([]byte("customer"))
+	neighbour = ratelimit.DigestKey([]byte("neighbour"))
 )
 
 func must[T any](value T, err error) T {

@@ -26,11 +26,11 @@ func TestHowLongARefusalIsRemembered(t *testing.T) {
 		claim Claim
 		life  time.Duration
 	}{
-		"up to its wait":       {answered(alice, 300*ms), 300 * ms},
-		"until it may queue":   {answered(alice, 2300*ms, func(c *Claim) { c.MaxWait = 2 * time.Second }), 300 * ms},
-		"until its ban ends":   {answered(alice, day, func(c *Claim) { c.Banned, c.banLeft = true, 200*ms }), 200 * ms},
-		"less than a second":   {answered(alice, day), maxAge},
-		"though it never ends": {answered(alice, ratelimit.Never), maxAge},
+		"up to its wait":       {answered(customer, 300*ms), 300 * ms},
+		"until it may queue":   {answered(customer, 2300*ms, func(c *Claim) { c.MaxWait = 2 * time.Second }), 300 * ms},
+		"until its ban ends":   {answered(customer, day, func(c *Claim) { c.Banned, c.banLeft = true, 200*ms }), 200 * ms},
+		"less than a second":   {answered(customer, day), maxAge},
+		"though it never ends": {answered(customer, ratelimit.Never), maxAge},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -50,20 +50,20 @@ func TestHowLongARefusalIsRemembered(t *testing.T) {
 }
 
 func TestWhatARememberedRefusalAnswers(t *testing.T) {
-	refused, passed := answered(alice, day), answered(bob, 0)
-	monitored := answered(alice, day, func(c *Claim) { c.Monitor = true })
+	refused, passed := answered(customer, day), answered(neighbour, 0)
+	monitored := answered(customer, day, func(c *Claim) { c.Monitor = true })
 	for name, test := range map[string]struct {
 		seen, asked []Claim
 		recalled    bool
 	}{
 		"the same decision":    {[]Claim{refused, passed}, []Claim{passed, refused}, true},
-		"a smaller cost":       {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Cost = 1 })}, false},
-		"another limit":        {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Limit = window(5, day) })}, false},
-		"another zone":         {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.Zone = "y" })}, false},
-		"a claim that waits":   {[]Claim{refused}, []Claim{answered(alice, 0, func(c *Claim) { c.MaxWait = year })}, false},
+		"a smaller cost":       {[]Claim{refused}, []Claim{answered(customer, 0, func(c *Claim) { c.Cost = 1 })}, false},
+		"another limit":        {[]Claim{refused}, []Claim{answered(customer, 0, func(c *Claim) { c.Limit = window(5, day) })}, false},
+		"another zone":         {[]Claim{refused}, []Claim{answered(customer, 0, func(c *Claim) { c.Zone = "y" })}, false},
+		"a claim that waits":   {[]Claim{refused}, []Claim{answered(customer, 0, func(c *Claim) { c.MaxWait = year })}, false},
 		"an unknown companion": {[]Claim{refused}, []Claim{refused, passed}, false},
 		"its companion alone":  {[]Claim{refused, passed}, []Claim{passed}, false},
-		"half of a double":     {[]Claim{answered(alice, 0), refused}, []Claim{refused}, false},
+		"half of a double":     {[]Claim{answered(customer, 0), refused}, []Claim{refused}, false},
 		"a monitor alone":      {[]Claim{monitored}, []Claim{monitored}, true},
 		"a monitor and others": {[]Claim{monitored, passed, answered(numbered(1), day)}, []Claim{monitored, passed}, false},
 	} {
@@ -74,7 +74,7 @@ func TestWhatARememberedRefusalAnswers(t *testing.T) {
 }
 
 func TestAnAnswerFromBeforeAResetIsNotRemembered(t *testing.T) {
-	m, sent, claims := newMemory(), time.Now(), []Claim{answered(alice, day)}
+	m, sent, claims := newMemory(), time.Now(), []Claim{answered(customer, day)}
 	m.forget(claims[0].bucket())
 	m.remember(opDecide, claims, sent)
 	equal(t, "recalled", m.recall(opDecide, claims, sent), false)
@@ -82,7 +82,7 @@ func TestAnAnswerFromBeforeAResetIsNotRemembered(t *testing.T) {
 
 func TestMemoryIsBoundedAndKeepsItsCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, flooder := newMemory(), []Claim{answered(alice, day)}
+		m, flooder := newMemory(), []Claim{answered(customer, day)}
 		held := func() (n int) {
 			m.walk(func(s *memoryShard) { n += len(s.memos) })
 			return n

@@ -75,7 +75,7 @@ func TestAnyLimitAgreesWithMemory(t *testing.T) {
 		limit := pick(w.r, window(size, period), tokenBucket(size, period, size),
 			tokenBucket(anySize(w.r, ratelimit.MaxSize), period, size))
 		for range 25 {
-			c := claim("z", alice, limit, pick(w.r, anySize(w.r, size), 1+w.r.Int64N(size)))
+			c := claim("z", customer, limit, pick(w.r, anySize(w.r, size), 1+w.r.Int64N(size)))
 			c.Quota = true
 			w.decide(c)
 			if w.r.IntN(2) == 0 {
@@ -84,7 +84,7 @@ func TestAnyLimitAgreesWithMemory(t *testing.T) {
 			if w.r.IntN(5) == 0 {
 				w.returnRecent()
 			}
-			w.inspect("z", alice, limit)
+			w.inspect("z", customer, limit)
 		}
 	})
 }
@@ -98,7 +98,7 @@ func TestAnyHistoryAgreesWithMemory(t *testing.T) {
 	forSeeds(t, 8, func(w *twins) {
 		anyClaim := func() Claim {
 			zone := pick(w.r, "buckets", "windows", "both")
-			c := claim(zone, pick(w.r, alice, alice, bob), pick(w.r, zones[zone]...), pick[int64](w.r, 0, 1, 1, 1, 2, 3, 9))
+			c := claim(zone, pick(w.r, customer, customer, neighbour), pick(w.r, zones[zone]...), pick[int64](w.r, 0, 1, 1, 1, 2, 3, 9))
 			c.Quota, c.Monitor = w.r.IntN(2) == 0, w.r.IntN(6) == 0
 			c.Ban, c.MaxWait = pick(w.r, 0, 0, 0, 0, 0, time.Second/2), pick(w.r, 0, 0, 0, 2*time.Second)
 			return c

@@ -68,28 +68,28 @@ func TestAnUnknownFormatIsLeftAlone(t *testing.T) {
 	s, changes := watched(t, server.URL(), ample)
 	limit, ctx := tokenBucket(1, time.Hour, 100), t.Context()
 	for zone, write := range map[string]string{"newer": "SET", "list": "RPUSH", "short": "SET"} {
-		name, value := s.keys.name(zone, alice), "\x02 a newer format"
+		name, value := s.keys.name(zone, customer), "\x02 a newer format"
 		if zone == "short" {
 			value = "\x01 too short"
 		}
 		server.Do(write, name, value)
 		before := server.Do("DUMP", name)[0]
-		decide(t, s, claim(zone, bob, limit, 1))
+		decide(t, s, claim(zone, neighbour, limit, 1))
 
-		_, alone := s.Decide(ctx, []Claim{claim(zone, alice, limit, 1)})
-		_, together := s.Decide(ctx, []Claim{claim(zone, bob, limit, 1), claim(zone, alice, limit, 1)})
-		status, _, _ := s.Inspect(ctx, zone, bob, always(limit))
+		_, alone := s.Decide(ctx, []Claim{claim(zone, customer, limit, 1)})
+		_, together := s.Decide(ctx, []Claim{claim(zone, neighbour, limit, 1), claim(zone, customer, limit, 1)})
+		status, _, _ := s.Inspect(ctx, zone, neighbour, always(limit))
 		equal(t, "what the other claim has left", status.Remaining, 99)
-		_, _, inspected := s.Inspect(ctx, zone, alice, always(limit))
+		_, _, inspected := s.Inspect(ctx, zone, customer, always(limit))
 		for _, err := range []error{
-			alone, together, inspected, s.Ban(ctx, zone, alice, limit, time.Hour), s.Reset(ctx, zone, alice), s.ResetAll(ctx, zone),
+			alone, together, inspected, s.Ban(ctx, zone, customer, limit, time.Hour), s.Reset(ctx, zone, customer), s.ResetAll(ctx, zone),
 		} {
 			if !errors.Is(err, errFormat) {
 				t.Errorf("%s: got %v", zone, err)
 			}
 		}
 		equal(t, "the value", server.Do("DUMP", name)[0], before)
-		equal(t, "other keys after ResetAll", server.Do("EXISTS", s.keys.name(zone, bob))[0], "0")
+		equal(t, "other keys after ResetAll", server.Do("EXISTS", s.keys.name(zone, neighbour))[0], "0")
 	}
 	changes.expect()
 }
@@ -100,18 +100,18 @@ func TestKeysExpireWhenAsGoodAsNew(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for _, limit := range []*ratelimit.Limit{tokenBucket(3, 7*time.Second, 50), window(50, 2*time.Minute)} {
 		r := newInRedis(t, server.URL())
-		name := r.store.keys.name("z", alice)
+		name := r.store.keys.name("z", customer)
 		for range 200 {
 			r.advance(time.Duration(random.IntN(3000)) * time.Millisecond)
-			switch _, handBack := r.decide(claim("z", alice, limit, pick[int64](random, 1, 1, 1, 1, 1, 2, 20))); random.IntN(20) {
+			switch _, handBack := r.decide(claim("z", customer, limit, pick[int64](random, 1, 1, 1, 1, 1, 2, 20))); random.IntN(20) {
 			case 0:
 				handBack(0)
 			case 1:
-				r.ban("z", alice, limit, time.Duration(random.IntN(10))*time.Second)
+				r.ban("z", customer, limit, time.Duration(random.IntN(10))*time.Second)
 			case 2:
-				r.label("z", alice, "label")
+				r.label("z", customer, "label")
 			case 3:
-				r.reset("z", alice)
+				r.reset("z", customer)
 			}
 			expires := must(strconv.ParseInt(server.Do("PEXPIRETIME", name)[0], 10, 64))
 			if expires == -2 {
@@ -122,17 +122,17 @@ func TestKeysExpireWhenAsGoodAsNew(t *testing.T) {
 				t.Fatalf("the key lives for %v", life)
 			}
 			r.advance(life)
-			status, _ := r.inspect("z", alice, always(limit))
+			status, _ := r.inspect("z", customer, always(limit))
 			equal(t, "what is left at expiry", status.Remaining, limit.Size())
 			r.advance(-life)
 		}
 	}
 
 	s := started(t, server.URL())
-	decide(t, s, claim("dry", alice, tokenBucket(0, time.Second, 1), 1))
-	decide(t, s, claim("slow", alice, tokenBucket(1, year, ratelimit.MaxSize), ratelimit.MaxSize))
-	noError(t, s.Ban(t.Context(), "banned", alice, window(1, time.Second), ratelimit.Never))
-	noError(t, s.SetLabel(t.Context(), "unknown", alice, "label"))
+	decide(t, s, claim("dry", customer, tokenBucket(0, time.Second, 1), 1))
+	decide(t, s, claim("slow", customer, tokenBucket(1, year, ratelimit.MaxSize), ratelimit.MaxSize))
+	noError(t, s.Ban(t.Context(), "banned", customer, window(1, time.Second), ratelimit.Never))
+	noError(t, s.SetLabel(t.Context(), "unknown", customer, "label"))
 	for _, name := range server.Do("KEYS", "*") {
 		if server.Do("PTTL", name)[0] == "-1" {
 			t.Errorf("%s never expires", name)
@@ -144,11 +144,11 @@ func TestAClockThatStepsBackGrantsNothing(t *testing.T) {
 	url := redistest.Start(t, redistest.Options{}).URL()
 	for _, limit := range []*ratelimit.Limit{tokenBucket(2, time.Minute, 2), window(2, 30*time.Second)} {
 		s := steps{t, newInRedis(t, url)}
-		s.allowed(claim("z", alice, limit, 1))
+		s.allowed(claim("z", customer, limit, 1))
 		s.advance(-time.Hour)
-		s.allowed(claim("z", alice, limit, 1))
+		s.allowed(claim("z", customer, limit, 1))
 		s.advance(time.Hour)
-		s.denied(claim("z", alice, limit, 1), 30*time.Second)
+		s.denied(claim("z", customer, limit, 1), 30*time.Second)
 	}
 }
 
@@ -156,10 +156,10 @@ func TestALargeWindowTakesBoundedWorkAndRoom(t *testing.T) {
 	const events, marks = 1_000_000, 10_000
 	server := redistest.Start(t, redistest.Options{})
 	r := newInRedis(t, server.URL())
-	s, limit, name := steps{t, r}, window(events, time.Hour), r.store.keys.name("z", alice)
+	s, limit, name := steps{t, r}, window(events, time.Hour), r.store.keys.name("z", customer)
 
 	// The first marks are written directly: one event each, a millisecond apart.
-	s.allowed(claim("z", alice, limit, 1))
+	s.allowed(claim("z", customer, limit, 1))
 	value := []byte(server.Do("GET", name)[0])
 	head, start := value[:len(value)-24-16], r.clock.now.UnixMicro()
 	value = append(appendNumbers(head, 0, marks), 0, 0, 0, 0, marks&0xff, marks>>8, 0, 0)
@@ -172,26 +172,26 @@ func TestALargeWindowTakesBoundedWorkAndRoom(t *testing.T) {
 	var handBack func(int)
 	for i := range 400 { // 40 s, which is 12 slots of 3.6 s
 		r.advance(100 * time.Millisecond)
-		if undo := s.allowed(claim("z", alice, limit, 1)); i == 100 {
+		if undo := s.allowed(claim("z", customer, limit, 1)); i == 100 {
 			handBack = undo
 		}
 	}
 	handBack(0)
-	s.remaining("z", alice, limit, events-marks-399)
+	s.remaining("z", customer, limit, events-marks-399)
 	if grown := must(strconv.Atoi(server.Do("STRLEN", name)[0])) - len(value); grown > 12*16 {
 		t.Errorf("400 events took %d bytes", grown)
 	}
 
 	r.advance(time.Hour - 44*time.Second) // most of the first marks are out
 	before := server.Calls("getrange")
-	if late := s.outcome(claim("z", alice, limit, events-399)).RetryAfter - 3999*time.Millisecond; late < 0 || late > time.Hour/1000 {
+	if late := s.outcome(claim("z", customer, limit, events-399)).RetryAfter - 3999*time.Millisecond; late < 0 || late > time.Hour/1000 {
 		t.Errorf("merging frees quota %v late", late)
 	}
-	s.allowed(claim("z", alice, limit, 1))
+	s.allowed(claim("z", customer, limit, 1))
 	if reads := server.Calls("getrange") - before; reads > 100 {
 		t.Errorf("two decisions made %d reads", reads)
 	}
-	s.remaining("z", alice, limit, events-3999-400)
+	s.remaining("z", customer, limit, events-3999-400)
 	if size := must(strconv.Atoi(server.Do("STRLEN", name)[0])); size > len(value)/2 {
 		t.Errorf("the value still has %d bytes", size)
 	}

@@ -60,10 +60,10 @@ func TestNewDialsNothing(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	server.Do("CONFIG", "RESETSTAT")
 	s := unstarted(t, Options{URL: server.URL(), Timeout: time.Millisecond})
-	equal(t, "a call before Start", try(s, alice), errConnecting)
+	equal(t, "a call before Start", try(s, customer), errConnecting)
 	s.Close()
 	s.Start()
-	equal(t, "a call after Close", try(s, alice), errClosed)
+	equal(t, "a call after Close", try(s, customer), errClosed)
 	equal(t, "connections, with this one", server.Info("total_connections_received"), "1")
 }
 
@@ -87,7 +87,7 @@ func TestWaysToConnect(t *testing.T) {
 		mutual.URL() + "&" + url.Values{"cert_file": {mutual.CAFile}, "key_file": {mutual.KeyFile}}.Encode(),
 	} {
 		s := started(t, text)
-		for _, err := range []error{try(s, alice), try(s, alice), s.ResetAll(t.Context(), "z"), try(s, alice)} {
+		for _, err := range []error{try(s, customer), try(s, customer), s.ResetAll(t.Context(), "z"), try(s, customer)} {
 			if err != nil {
 				t.Errorf("%s: %v", text, err)
 			}
@@ -104,7 +104,7 @@ func TestWaysToConnect(t *testing.T) {
 		secure.URL() + "&server_name=other.test": "other.test",
 		mutual.URL():                             "redisstore: ",
 	} {
-		err := try(started(t, text), alice)
+		err := try(started(t, text), customer)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
