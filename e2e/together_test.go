@@ -76,6 +76,23 @@ func TestAllOrNothing(t *testing.T) {
 	})
 }
 
+func TestRoutingByAMonitorChargesOnlyTheWayTaken(t *testing.T) {
+	t.Parallel()
+	var scenarios []scenario
+	for _, matcher := range []string{
+		"vars {http.rate_limit.limit} 2",
+		"vars_regexp {http.rate_limit.exceeded.name} site",
+		"expression `{http.rate_limit.limit} == 2`",
+		`not vars {http.rate_limit.exceeded.name} ""`,
+	} {
+		directives := "rate_limit 2r/d monitor\n@over " + matcher + "\nhandle @over {\nrespond 203\n}\nhandle {\nrate_limit 3r/d\n}"
+		scenarios = append(scenarios, scenario{matcher, directives, func(_ *testing.T, v visitor) {
+			v.expect("/", 200, 200, 203, 203, 203)
+		}})
+	}
+	play(t, "", scenarios)
+}
+
 func TestAZoneCountsARequestOnce(t *testing.T) {
 	t.Parallel()
 	three := func(_ *testing.T, v visitor) { v.expectAdmitted("/", 3) }

@@ -123,22 +123,6 @@ func (s *Survey[D]) afterCalls(calls []call[D]) (next *Step[D]) {
 	return next
 }
 
-// picksByHost reports whether a route applies to all requests for its hosts.
-func picksByHost(route *caddyhttp.Route) bool {
-	return route.Group == "" && !slices.ContainsFunc(route.MatcherSets, func(set caddyhttp.MatcherSet) bool {
-		return len(hostMatchers(set)) < len(set)
-	})
-}
-
-func hostMatchers(set caddyhttp.MatcherSet) (hosts caddyhttp.MatcherSet) {
-	for _, matcher := range set {
-		if m, ok := matcher.(*caddyhttp.MatchHost); ok {
-			hosts = append(hosts, m)
-		}
-	}
-	return hosts
-}
-
 // Place also answers for a directive inside a handler that the survey cannot
 // see into: that one stands alone.
 func (s *Survey[D]) Place(directive D) Place[D] {
@@ -182,6 +166,9 @@ func (s *Survey[D]) route(route *caddyhttp.Route, next *Step[D], in scope) *Step
 	}
 	if len(route.MatcherSets) == 0 && route.Group == "" || body == nil && next == nil {
 		return body
+	}
+	if readsDecision(route.MatcherSets) {
+		return nil // it can only be matched once the directives before it have decided
 	}
 	return &Step[D]{route: route, then: body, otherwise: next}
 }
