@@ -28,22 +28,25 @@ func (v *visit) admit(w http.ResponseWriter, next caddyhttp.Handler) error {
 		c := v.decision.Claim(i)
 		if !c.OK {
 			v.report(i, true)
-			quota := v.quota(i)
-			quota.Publish(v.r.Context())
 		}
-		watch = watch || c.Quota || len(hit.countStatus) > 0
+		if !c.OK || c.Quota {
+			v.publish(i)
+		}
+		watch = watch || c.Quota && !hit.Monitor || len(hit.countStatus) > 0
 	}
 	if !watch {
 		return next.ServeHTTP(w, v.r)
-	}
-	if quota, formats := v.tightestQuota(); formats != 0 {
-		quota.Publish(v.r.Context())
 	}
 	writer := reply.NewWriter(w, v)
 	defer writer.Detach() // after a panic there is no answer, so charges stay
 	err := next.ServeHTTP(writer, v.r)
 	writer.Finish(err)
 	return err
+}
+
+func (v *visit) publish(i int) {
+	quota := v.quota(i)
+	quota.Publish(v.r.Context())
 }
 
 // Answered implements [reply.Listener]. It hands back the charges that the
@@ -58,14 +61,20 @@ func (v *visit) Answered(status int) (reply.Quota, reply.Formats) {
 			}
 		}
 	}
-	return v.tightestQuota()
+	quota, formats := v.tightestQuota()
+	if formats != 0 && status >= http.StatusBadRequest {
+		if refusal, ok := reply.TakeUntold(v.r.Context()); ok {
+			return refusal, formats
+		}
+	}
+	return quota, formats
 }
 
 func (v *visit) clientGone() bool { return v.r.Context().Err() != nil }
 
 func (v *visit) tightestQuota() (tightest reply.Quota, formats reply.Formats) {
 	for i, hit := range v.hits {
-		if !v.decision.Claim(i).Quota {
+		if !v.decision.Claim(i).Quota || hit.Monitor {
 			continue
 		}
 		if quota := v.quota(i); formats == 0 || quota.Tighter(&tightest) {
@@ -78,7 +87,7 @@ func (v *visit) tightestQuota() (tightest reply.Quota, formats reply.Formats) {
 
 func (v *visit) quota(i int) reply.Quota {
 	c := v.decision.Claim(i)
-	quota := reply.Quota{Zone: v.hits[i].Name, Limit: c.Limit, Remaining: c.Remaining, Exceeded: !c.OK}
+	quota := reply.Quota{Zone: v.hits[i].Name, Limit: c.Limit, Remaining: c.Remaining, Exceeded: !c.OK, Monitor: v.hits[i].Monitor}
 	if c.Reset > 0 {
 		quota.Reset = ratelimit.RetryAfterSeconds(c.Reset)
 	}
@@ -133,9 +142,12 @@ func (v *visit) refuseExceeded(w http.ResponseWriter) error {
 	}
 	v.report(longest, true)
 
+	_, formats := v.tightestQuota()
+	formats |= h.formats
 	quota := v.quota(longest)
+	quota.Untold = formats == 0
 	quota.Publish(v.r.Context())
-	quota.SetHeaders(w.Header(), h.formats)
+	quota.SetHeaders(w.Header(), formats)
 	refusal := reply.Refusal{
 		Status: cmp.Or(h.Status, http.StatusTooManyRequests), Zone: quota.Zone, RetryAfter: quota.RetryAfter,
 		Reason: "This request costs more than the rate limit ever allows.\n",

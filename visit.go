@@ -87,7 +87,7 @@ func (v *visit) match(h *Handler) error {
 		}
 		limit, cost := v.demand(rule)
 		v.hits = append(v.hits, hit{rule, firstValue})
-		v.decision.Add(rule.Zone, key, limit, cost, h.formats != 0 && cost > 0 && !rule.Monitor)
+		v.decision.Add(rule.Zone, key, limit, cost, h.formats != 0 && cost > 0)
 	}
 	return nil
 }

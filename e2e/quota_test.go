@@ -82,6 +82,14 @@ func TestQuotaHeaders(t *testing.T) {
 		{"the inner zone's longer wait", zone("hourly", "rate 2r/h\nheaders") + "request_header Seen yes\nhandle {\n" + zone("daily", "rate 1r/d\nheaders") + "}", func(t *testing.T, v visitor) {
 			quota(t, v.expectAdmitted("/", 1), "1", "0", 86400)
 		}},
+		{"a refusal by a line with no headers", zone("told", "rate 100r/h\nheaders") + "rate_limit 1r/d", func(t *testing.T, v visitor) {
+			quota(t, v.expect("/", 200), "100", "99", 36)
+			quota(t, v.expect("/", 429), "1", "0", 86400)
+		}},
+		{"and after another handler", zone("first", "rate 100r/h\nheaders") + "request_header Seen yes\nhandle {\nrate_limit 1r/d\n}", func(t *testing.T, v visitor) {
+			quota(t, v.expect("/?status=404", 404), "100", "99", 36)
+			quota(t, v.expect("/", 429), "1", "0", 86400)
+		}},
 		{"an upstream's own", zone("ours", "rate 10r/h\nheaders x-ratelimit draft-10"), func(t *testing.T, v visitor) {
 			const theirs = "/?header=RateLimit:%22theirs%22%3Br=1&header=X-RateLimit-Limit:500&header=X-RateLimit-Reset:60&header=X-RateLimit-Remaining:"
 			looser := v.expect(theirs+"400", 200)

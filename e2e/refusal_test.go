@@ -132,6 +132,14 @@ func TestRefusalsAndErrorRoutes(t *testing.T) {
 			expectCountdown(t, fields[3], 3600)
 			expectCountdown(t, fields[4], 3600)
 		}},
+		{"in place of an intercepted answer", "intercept {\n@denied status 401\nhandle_response @denied {\n" + limit + "}\n}", func(t *testing.T, v visitor) {
+			expectOurBody(t, v.expect("/?status=401", 401, 429))
+		}},
+		{"placeholders of a monitor with headers", "rate_limit 4r/h monitor {\nheaders\n}\nrespond " + placeholders, func(t *testing.T, v visitor) {
+			resp := v.expect("/", 200)
+			expectBody(t, resp, " 4 3 900 0")
+			expectHeaders(t, resp.header, "X-RateLimit-Limit", "")
+		}},
 		{"placeholders with headers", "rate_limit 4r/h {\nheaders\n}\nrespond " + placeholders, func(t *testing.T, v visitor) {
 			expectBody(t, v.expect("/", 200), " 4 3 900 0")
 		}},

@@ -27,6 +27,17 @@ func (q *Quota) Publish(ctx context.Context) {
 	}
 }
 
+// TakeUntold returns the quota of a later directive's refusal, once, for the
+// headers of an earlier directive to describe.
+func TakeUntold(ctx context.Context) (refusal Quota, ok bool) {
+	shown, ok := caddyhttp.GetVar(ctx, quotaVar).(*Quota)
+	if !ok || !shown.Untold {
+		return refusal, false
+	}
+	shown.Untold = false
+	return *shown, true
+}
+
 func (q *Quota) placeholder(name string) (value any, known bool) {
 	switch name {
 	case "http.rate_limit.exceeded.name":

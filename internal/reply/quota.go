@@ -25,16 +25,24 @@ var FormatNames = map[string]Formats{"x-ratelimit": XRateLimit, "draft-10": Draf
 // A Quota is where a request's key stands in one zone. Times are in seconds.
 type Quota struct {
 	Zone      string
+	Monitor   bool
 	Limit     *ratelimit.Limit
 	Remaining int64
 	Reset     int64 // until there is more
 
 	Exceeded   bool
 	RetryAfter int64 // zero if waiting is not needed, or does not help
+
+	// Untold marks a refusal that sent no quota headers of its own.
+	Untold bool
 }
 
-// Tighter reports whether q will stop the client sooner, or for longer.
+// Tighter reports whether q will stop the client sooner, or for longer. A monitor
+// stops nobody.
 func (q *Quota) Tighter(other *Quota) bool {
+	if q.Monitor != other.Monitor {
+		return other.Monitor
+	}
 	if q.Remaining != other.Remaining {
 		return q.Remaining < other.Remaining
 	}

@@ -23,6 +23,8 @@ type Refusal struct {
 
 // SetHeaders sets the headers that go with the refusal, whoever writes the body.
 func (f *Refusal) SetHeaders(h http.Header) {
+	delete(h, "Content-Length") // of a response that the refusal replaces, as under intercept
+	delete(h, "Content-Encoding")
 	values := [2]string{"no-store"} // one allocation for both headers
 	h["Cache-Control"] = values[:1:1]
 	if f.RetryAfter > 0 {
