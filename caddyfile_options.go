@@ -1,6 +1,7 @@
 package caddyratelimit
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -36,6 +37,9 @@ func (z *draft) finish(name string) error {
 		}
 	}
 	_, err := z.compile(name)
+	if variable, ok := strings.CutPrefix(z.Key, "{env."); ok && errors.Is(err, errNoLimit) {
+		err = fmt.Errorf("there is no limit, as %s is read as the key; to take the rate from the environment, write {$%s", z.Key, variable)
+	}
 	if err != nil && z.name != "" {
 		err = fmt.Errorf("zone %q: %w", name, err)
 	}

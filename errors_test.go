@@ -48,6 +48,7 @@ var caddyfileMistakes = []struct {
 	{"rate_limit @nobody 1r/s", 2, "unrecognized matcher name: @nobody"},
 	{"rate_limit burst 5", 2, "burst needs a rate"},
 	{"rate_limit key ip", 2, "there is no limit; give a rate"},
+	{"rate_limit {env.RATE}", 2, "to take the rate from the environment, write {$RATE}"},
 	{"rate_limit monitor", 2, "there is no limit; give a rate"},
 
 	{options("events 5; windw 1m"), 4, `unknown option "windw"; did you mean "window"?`},
@@ -197,6 +198,7 @@ func TestJSONErrors(t *testing.T) {
 		{valid + `, "use": ["z"]`, `"zones": {"z": {"rate": "1r/s"}}`, `zone "z" is in this handler twice`},
 		{valid, `"zones": {"api": {"rate": "fast"}}`, `zone "api": invalid rate "fast"`},
 		{valid, `"redis": {}`, "redis needs a URL"},
+		{valid, `"redis": {"url": "redis://127.0.0.1:1", "prefix": "{env.UNSET_IN_TESTS}:"}`, "prefix: evaluated placeholder {env.UNSET_IN_TESTS} is empty"},
 		{valid, `"redis": {"url": "{env.UNSET_IN_TESTS}"}`, "{env.UNSET_IN_TESTS} is empty"},
 		{valid, `"redis": {"address": "127.0.0.1"}`, `unknown field "address"; use one of: nodes, on_error, prefix, timeout, url`},
 		{valid, `"persist": 30`, "persist is 30ns"},

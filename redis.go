@@ -32,7 +32,8 @@ type Redis struct {
 	// Default: 1.
 	Nodes int64 `json:"nodes,omitempty"`
 
-	// The start of every key in Redis. Default: "caddy:rl:".
+	// The start of every key in Redis. It may hold global placeholders too.
+	// Default: "caddy:rl:".
 	Prefix string `json:"prefix,omitempty"`
 }
 
@@ -81,7 +82,11 @@ func (r *Redis) fleet() (fleet *zone.Fleet, release func(), err error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("the URL: %w", err)
 	}
-	key := storeKey{url, cmp.Or(r.Prefix, redisstore.DefaultPrefix), cmp.Or(time.Duration(r.Timeout), redisstore.DefaultTimeout)}
+	prefix, err := caddy.NewReplacer().ReplaceOrErr(r.Prefix, true, false)
+	if err != nil {
+		return nil, nil, fmt.Errorf("prefix: %w", err)
+	}
+	key := storeKey{url, cmp.Or(prefix, redisstore.DefaultPrefix), cmp.Or(time.Duration(r.Timeout), redisstore.DefaultTimeout)}
 	pooled, _, err := stores.LoadOrNew(key, func() (caddy.Destructor, error) {
 		store, err := redisstore.New(redisstore.Options{URL: url, Timeout: key.timeout, Prefix: key.prefix, OnChange: logRedisChange})
 		return pooledStore{store}, err

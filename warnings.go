@@ -56,7 +56,7 @@ func (h *Handler) warnOfOptions() {
 }
 
 // meantToVary matches literal keys that were surely meant as something else.
-var meantToVary = regexp.MustCompile(`(?i)^(ip|host|path|uri|authorization|user-agent|(remote|client)([-_.]?(ip|host|addr))?)$` +
+var meantToVary = regexp.MustCompile(`(?i)^(ip|host|path|uri|authorization|user([-_]?(id|agent))?|api[-_]?key|token|(remote|client)([-_.]?(ip|host|addr))?)$` +
 	`|^(x-|cf-|http\.|(header|query|cookie)\b)|[{}$]`)
 
 func (r *rule) warnOfConfig(config *Zone) {
@@ -82,6 +82,8 @@ func (r *rule) warnOfPart(part keys.Part, server *caddyhttp.Server) {
 	switch {
 	case part.Placeholder == "http.request.remote" || part.Placeholder == "http.request.remote.port":
 		r.warn(`the key holds the source port, so each new connection gets a fresh bucket; write "key ip", or {client_ip} in a template`)
+	case part.Placeholder == "http.request.hostport" || part.Placeholder == "http.request.port":
+		r.warn(`the key holds the port that the client wrote in Host, so each other port gets a fresh bucket; write {host}, with {http.request.local.port} if ports count apart`)
 	case part.Source == keys.Header && part.Name == "X-Forwarded-For":
 		r.warn(`the key holds X-Forwarded-For as it was sent, which clients can forge; set trusted_proxies and trusted_proxies_strict on the server, and write "key ip"`)
 	case part.Source == keys.RemoteHost && trustsProxies(server):

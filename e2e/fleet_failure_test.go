@@ -182,7 +182,7 @@ func TestFleetConnections(t *testing.T) {
 		t.Errorf("a reload made %d connections", n)
 	}
 
-	node.reload(fleetConfig("timeout 30s\non_error refuse\nprefix other:", threeADay))
+	node.reload(fleetConfig("timeout 30s\non_error refuse\nprefix {env.PORT}:", threeADay))
 	node.client().expectAdmitted("/", 3)
 	node.reload(site("respond ok"))
 	eventually(t, "the connections to close", func() bool { return redis.Info("connected_clients") == "1" })

@@ -86,6 +86,9 @@ func TestTemplateKeys(t *testing.T) {
 				t.Errorf("100 keys of 15 KB took %d bytes", grown)
 			}
 		}},
+		{"the Host header", "rate_limit 1r/h key header Host {\nif_missing reject\n}", func(_ *testing.T, v visitor) {
+			oneBucket("/", v.from("192.0.2.1"), v.from("192.0.2.2"))
+		}},
 		{"control bytes", "rate_limit {query.k} 1r/h", func(_ *testing.T, v visitor) {
 			onePathBucket(v.client, "/?k=%00", "/other?x=1&k=%00")
 			onePathBucket(v.client, "/?k=%00%00")

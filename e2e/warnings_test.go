@@ -44,6 +44,8 @@ func TestWarningsComeOncePerZone(t *testing.T) {
 			}
 			zone remote 99r/h key {remote}
 			zone port 99r/h key {remote_port}
+			zone literal 99r/h key api_key
+			zone hostport 99r/h key {hostport}
 			zone forwarded 99r/h key header x-forwarded-for {
 				if_missing shared
 			}
@@ -86,7 +88,8 @@ func TestWarningsComeOncePerZone(t *testing.T) {
 	}
 	s.stop()
 	for zone, fix := range map[string]string{
-		"unknown": "check its spelling", "slip": `write "key ip"`, "remote": `write "key ip"`, "port": `write "key ip"`,
+		"unknown": "check its spelling", "slip": `write "key ip"`, "remote": `write "key ip"`, "port": `write "key ip"`, "hostport": "write {host}",
+		"literal":   "holds no placeholder",
 		"forwarded": "trusted_proxies_strict", "peer": `write "key ip"`, "early": "route block",
 		"underscore": "expected_underscore_headers", "dot": "expected_dot_headers", "unused": `add "rate_limit unused"`,
 		"untrusted": "add it to the server's trusted_proxies", "template": "trusted_proxies", "exempt": "trusted_proxies",

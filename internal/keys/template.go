@@ -84,6 +84,9 @@ func Compile(text string, grouping Grouping) *Template {
 }
 
 func compilePart(name string, grouping Grouping) Part {
+	if strings.EqualFold(name, request+"header.Host") { // which Go takes out of the headers
+		name = request + "host"
+	}
 	p := Part{Source: Placeholder, Name: name, Placeholder: name, grouping: grouping, public: true}
 	if field, ok := strings.CutPrefix(name, request+"header."); ok {
 		p.Source, p.Name, p.public = Header, textproto.CanonicalMIMEHeaderKey(field), false
