@@ -42,8 +42,25 @@ type caddyLine struct {
 	Outcome  string `json:"rate_limit_outcome"`
 	ErrorID  string `json:"err_id"`
 
-	// Wrapped is the line itself, in a file of Docker's json-file driver.
-	Wrapped string `json:"log"`
+	// These hold the line itself, from Docker's json-file driver and from
+	// "journalctl -o json".
+	Docker  wrapped `json:"log"`
+	Journal wrapped `json:"MESSAGE"`
+}
+
+// wrapped is a line inside a collector's JSON. The journal gives one that has
+// colors as an array of bytes.
+type wrapped string
+
+func (w *wrapped) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		return json.Unmarshal(data, (*string)(w))
+	}
+	var line []byte
+	if json.Unmarshal(data, &line) == nil { // or it is some other field of that name
+		*w = wrapped(line)
+	}
+	return nil
 }
 
 // A scalar is a JSON string or number, as text.
@@ -81,19 +98,27 @@ func parseCaddy(prefix, object []byte, unit time.Duration) (Entry, error) {
 	if err != nil && !isMismatch {
 		return Entry{}, fmt.Errorf("its JSON is cut off or damaged: %w", err)
 	}
-	if line.Request == nil && line.Wrapped != "" {
-		return Parse([]byte(strings.TrimSpace(line.Wrapped)), unit)
+	logged, logger := consoleColumns(string(prefix))
+	line.TS, line.Logger = cmp.Or(line.TS, scalar(logged)), cmp.Or(line.Logger, logger)
+	if isMismatch && mismatch.Field == "request" && line.Logger == "" {
+		return Entry{}, errOtherJSON
 	}
-	if columns := strings.Split(string(prefix), "\t"); len(columns) > 3 {
-		line.TS, line.Logger = cmp.Or(line.TS, scalar(columns[0])), cmp.Or(line.Logger, columns[2])
-	}
-	switch {
+	switch inner := cmp.Or(line.Docker, line.Journal); {
+	case !line.isCaddys() && inner != "":
+		return Parse([]byte(strings.TrimSpace(string(inner))), unit)
+	case !line.isCaddys():
+		return Entry{}, errOtherJSON
 	case !line.isAccess():
 		return Entry{}, ErrNoRequest
 	case isMismatch:
 		return Entry{}, fmt.Errorf("its field %.40q cannot be a JSON %.20s", mismatch.Field, mismatch.Value)
 	}
 	return line.entry(unit)
+}
+
+// isCaddys reports whether the line has a field that marks Caddy's logs.
+func (l *caddyLine) isCaddys() bool {
+	return l.Request != nil || l.Logger != "" || l.Message != "" || l.TS != ""
 }
 
 // isAccess tells the access log from the error and proxy logs, whose lines

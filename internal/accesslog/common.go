@@ -3,7 +3,6 @@ package accesslog
 import (
 	"errors"
 	"net/http"
-	"net/netip"
 	"strconv"
 	"strings"
 )
@@ -15,7 +14,7 @@ var errCutOff = errors.New("it is cut off")
 
 // parseCommon reads the Common format, and what servers add to it by default:
 //
-//	[<vhost>] <client> <ident> <user> [<time>] "<request>" <status> <size> ["<referer>" "<agent>" ["<forwarded for>"]]
+//	[<prefix>] [<vhost>] <client> <ident> <user> [<time>] "<request>" <status> <size> ["<referer>" "<agent>" ["<forwarded for>"]]
 func parseCommon(line string) (e Entry, err error) {
 	head, rest, _ := strings.Cut(line, requestOpening)
 	opening := strings.LastIndexByte(head, '[')
@@ -26,13 +25,8 @@ func parseCommon(line string) (e Entry, err error) {
 	if e.Start, e.Traits, err = parseTime(head[opening+1:]); err != nil {
 		return e, err
 	}
-	if len(who) > 3 && !isAddress(who[0]) && isAddress(who[1]) {
-		e.Host, who = who[0], who[1:]
-	}
-	e.RemoteIP, e.ClientIP = who[0], who[0]
-	if user := strings.Join(who[2:], " "); user != "-" && user != `""` {
-		e.User = user
-	}
+	e.Host, e.RemoteIP, e.User = parseWho(who)
+	e.ClientIP = e.RemoteIP
 
 	request, rest, closed := unquote(rest)
 	status, rest := nextWord(rest)
@@ -43,7 +37,11 @@ func parseCommon(line string) (e Entry, err error) {
 	if e.Status, err = strconv.Atoi(status); err != nil {
 		return e, errFormat
 	}
-	if e.Header, err = parseHeaders(rest); err != nil {
+	if e.Status == http.StatusUnauthorized {
+		e.User = "" // servers log the name that was tried
+	}
+	e.Traits |= Common
+	if err := e.parseHeaders(rest); err != nil {
 		return e, err
 	}
 	e.Method, request = nextWord(request)
@@ -54,27 +52,29 @@ func parseCommon(line string) (e Entry, err error) {
 	return e, nil
 }
 
-func parseHeaders(rest string) (http.Header, error) {
-	header := http.Header{}
-	for _, name := range []string{"Referer", "User-Agent", "X-Forwarded-For"} {
+// commonHeaders are in the order of a line, each with the trait that it completes.
+var commonHeaders = [...]struct {
+	name  string
+	trait Traits
+}{{"Referer", 0}, {"User-Agent", Combined}, {"X-Forwarded-For", ForwardedFor}}
+
+func (e *Entry) parseHeaders(rest string) error {
+	e.Header = http.Header{}
+	for _, header := range commonHeaders {
 		field, quoted := strings.CutPrefix(strings.TrimLeft(rest, " \t"), `"`)
 		if !quoted {
 			break
 		}
 		value, after, closed := unquote(field)
 		if !closed {
-			return nil, errCutOff
+			return errCutOff
 		}
-		if rest = after; value != "-" && value != "" {
-			header[name] = []string{value}
+		rest, e.Traits = after, e.Traits|header.trait
+		if value != "-" && value != "" {
+			e.Header[header.name] = []string{value}
 		}
 	}
-	return header, nil
-}
-
-func isAddress(text string) bool {
-	_, err := netip.ParseAddr(text)
-	return err == nil
+	return nil
 }
 
 func nextWord(text string) (word, rest string) {

@@ -41,6 +41,9 @@ const (
 	GuessedUnit         // which is a whole number, of a unit that nobody gave
 	WholeSeconds        // its time has no fraction
 	AllHeaders          // it lists every header that was sent
+	Common              // it is in the Common format, which does not say whether it had TLS
+	Combined            // which goes on with Referer and User-Agent
+	ForwardedFor        // and then with X-Forwarded-For
 )
 
 // Has reports whether the entry has the trait.
@@ -64,8 +67,9 @@ func (e *Entry) URL() (*url.URL, error) {
 var ErrNoRequest = errors.New("it is not the access log line of a well-formed request")
 
 var (
-	errFormat = errors.New("it is not in Caddy's JSON format, nor in the Common or Combined format")
-	errArray  = errors.New(`it starts a JSON array; a log has one object on each line, as "jq -c '.[]'" gives`)
+	errFormat    = errors.New("it is not in Caddy's JSON format, nor in the Common or Combined format")
+	errOtherJSON = errors.New("it is JSON, but not Caddy's; replay reads Caddy's JSON and console formats, and the Common and Combined formats")
+	errArray     = errors.New(`it starts a JSON array; a log has one object on each line, as "jq -c '.[]'" gives`)
 )
 
 // Parse reads one line. unit is that of a duration that is a bare number, or

@@ -100,21 +100,26 @@ func TestFractionsOfSecondsAreExact(t *testing.T) {
 
 func TestCommonAndCombinedLines(t *testing.T) {
 	const request = ` "GET /a?b=c HTTP/1.1" 404 12`
+	agent := func(name string) func(*Entry) {
+		return func(e *Entry) { e.Header, e.Traits = http.Header{"User-Agent": {name}}, e.Traits|Combined }
+	}
 	for line, change := range map[string]func(*Entry){
 		`192.0.2.1 - - ` + commonTime + request:                           func(*Entry) {},
-		`192.0.2.1 - "" ` + commonTime + request + ` "-" "-" 0.004`:       func(*Entry) {},
+		`192.0.2.1 - "" ` + commonTime + request + ` "-" "-" 0.004`:       func(e *Entry) { e.Traits |= Combined },
 		`192.0.2.1 - - ` + commonTime + ` "GET /a?b=c HTTP/1.1" 404 -`:    func(*Entry) {},
 		`192.0.2.1 - ann [x] lee ` + commonTime + request:                 func(e *Entry) { e.User = "ann [x] lee" },
 		`2001:db8::1 - - ` + commonTime + request:                         func(e *Entry) { e.RemoteIP, e.ClientIP = "2001:db8::1", "2001:db8::1" },
 		`example.com:443 192.0.2.1 - - ` + commonTime + request:           func(e *Entry) { e.Host = "example.com:443" },
-		`192.0.2.1 - - ` + commonTime + request + ` "-" "a \"b\" \\"`:     func(e *Entry) { e.Header.Set("User-Agent", `a "b" \`) },
-		`192.0.2.1 - - ` + commonTime + request + ` "-" "\x22\xC3\xA9\q"`: func(e *Entry) { e.Header.Set("User-Agent", `"é\q`) },
+		`192.0.2.1 - - ` + commonTime + request + ` "-" "a \"b\" \\"`:     agent(`a "b" \`),
+		`192.0.2.1 - - ` + commonTime + request + ` "-" "\x22\xC3\xA9\q"`: agent(`"é\q`),
 		`192.0.2.1 - - ` + commonTime + request + ` "{" "b" "10.0.0.1"`: func(e *Entry) {
 			e.Header = http.Header{"Referer": {"{"}, "User-Agent": {"b"}, "X-Forwarded-For": {"10.0.0.1"}}
+			e.Traits |= Combined | ForwardedFor
 		},
+		`192.0.2.1 - tried ` + commonTime + ` "GET /a?b=c HTTP/1.1" 401 12`: func(e *Entry) { e.Status = 401 },
 	} {
 		want := Entry{
-			Start: second, Traits: WholeSeconds, RemoteIP: "192.0.2.1", ClientIP: "192.0.2.1",
+			Start: second, Traits: WholeSeconds | Common, RemoteIP: "192.0.2.1", ClientIP: "192.0.2.1",
 			Proto: "HTTP/1.1", Method: "GET", URI: "/a?b=c", Status: 404, Header: http.Header{},
 		}
 		change(&want)
@@ -125,6 +130,7 @@ func TestCommonAndCombinedLines(t *testing.T) {
 func TestLinesWithNoRequest(t *testing.T) {
 	for _, line := range []string{
 		`{"level":"info","ts":1700000000.1,"msg":"serving initial configuration"}`,
+		`{"level":"info","ts":1700000000.1,"message":"under another message_key"}`,
 		`{"level":"info","ts":1700000000.1,"logger":"admin.api","msg":"received request","status":"fine"}`,
 		`{"level":"error","ts":1700000000.1,"logger":"http.log.error",` + caddyRequest + `,"status":502}`,
 		`{"level":"error","ts":1700000000.1,"msg":"dial tcp",` + caddyRequest + `,"status":502,"err_id":"x"}`,
@@ -142,20 +148,26 @@ func TestLinesWithNoRequest(t *testing.T) {
 func TestUnreadableLinesNameTheCause(t *testing.T) {
 	changed := func(from, to string) string { return strings.Replace(caddyAccess, from, to, 1) }
 	for line, cause := range map[string]string{
-		caddyAccess[:200]:                                      "cut off",
-		changed(`"ts":1700000000.25,`, ""):                     "no time",
-		changed(`1700000000.25`, `"Tuesday"`):                  `time "Tuesday"`,
-		changed(`1700000000.25`, `1e300`):                      `time "1e300"`,
-		changed(`1700000000.25`, `-5`):                         `time "-5"`,
-		changed(`0.125`, `-1.5`):                               `duration "-1.5"`,
-		changed(`0.125`, `"NaN"`):                              `duration "NaN"`,
-		changed(`201`, `"ok"`):                                 `status "ok"`,
-		changed(`"ann"`, `7`):                                  `field "user_id"`,
-		"[" + caddyAccess + "]":                                "JSON array",
-		changed(`"uri"`, `"path"`):                             "no request.uri",
-		"hello":                                                "not in Caddy's JSON format",
-		`192.0.2.1 - - ` + commonTime + ` "GET /`:              "cut off",
-		`192.0.2.1 - - ` + commonTime + ` "GET / HTTP/1.1" 20`: "cut off",
+		caddyAccess[:200]:                     "cut off",
+		changed(`"ts":1700000000.25,`, ""):    "no time",
+		changed(`1700000000.25`, `"Tuesday"`): `time "Tuesday"`,
+		changed(`1700000000.25`, `1e300`):     `time "1e300"`,
+		changed(`1700000000.25`, `-5`):        `time "-5"`,
+		changed(`0.125`, `-1.5`):              `duration "-1.5"`,
+		changed(`0.125`, `"NaN"`):             `duration "NaN"`,
+		changed(`201`, `"ok"`):                `status "ok"`,
+		changed(`"ann"`, `7`):                 `field "user_id"`,
+		"[" + caddyAccess + "]":               "JSON array",
+		changed(`"uri"`, `"path"`):            "no request.uri",
+		`{"ClientAddr":"192.0.2.1:5","RequestPath":"/","level":"info","msg":"","time":"2025-12-25T10:00:00Z"}`: "JSON, but not Caddy's",
+		`{"time":"2025-12-25T10:00:00Z","remote_addr":"192.0.2.1","request":"GET / HTTP/1.1","status":200}`:    "JSON, but not Caddy's",
+		`{"time":"2025-12-25T10:00:00Z","remote_addr":"192.0.2.1","request_uri":"/"}`:                          "JSON, but not Caddy's",
+
+		"Tue Nov 14 22:13:20 2023\tINFO\thttp.log.access\thandled request\t{" + caddyRequest + "}": `time "Tue Nov`,
+
+		"hello": "not in Caddy's JSON format",
+		`192.0.2.1 - - ` + commonTime + ` "GET /`:                           "cut off",
+		`192.0.2.1 - - ` + commonTime + ` "GET / HTTP/1.1" 20`:              "cut off",
 		`192.0.2.1 - - ` + commonTime + ` "GET / HTTP/1.1" 200 1 "-" "Mozi`: "cut off",
 	} {
 		if _, err := Parse([]byte(line), 0); err == nil || !strings.Contains(err.Error(), cause) {

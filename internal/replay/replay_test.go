@@ -261,7 +261,7 @@ Zone api: 2r/m burst 2, key ip
   99.9% of clients  4r/m            0
   100% of clients   4r/m            0
 `
-	if got, err := run("{}\nnoise\n"+log+`{"ts":17`, "--rules", "rate_limit 2r/m name api", "-"); got != want {
+	if got, err := run(`{"msg":"started"}`+"\nnoise\n"+log+`{"ts":17`, "--rules", "rate_limit 2r/m name api", "-"); got != want {
 		t.Errorf("got:\n%s%v", got, err)
 	}
 }
