@@ -264,6 +264,7 @@ func TestReplayReadsLogsAsPeopleHaveThem(t *testing.T) {
 		"mixed":               {[]string{s.saveLog("mixed.log", join(lines[:50], others, lines[50:]))}, len(others)},
 		"cut off":             {[]string{s.saveLog("cut.log", join(lines)+lines[0][:150])}, 1},
 		"nginx":               {files: []string{s.saveLog("nginx.log", join(nginx))}},
+		"docker compose":      {files: []string{s.saveLog("compose.log", "web-1  | "+strings.Join(nginx, "web-1  | "))}},
 		"Apache":              {files: []string{s.saveLog("apache.log", join(apache))}},
 	} {
 		want.SkippedLines = c.skipped
@@ -295,6 +296,9 @@ func TestReplayTouchesNothing(t *testing.T) {
 		rate_limit {
 			redis redis://{$OTHER}
 			persist
+		}
+		servers {
+			trusted_proxies static private_ranges
 		}
 		log {
 			output net {$OTHER}

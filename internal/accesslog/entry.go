@@ -46,8 +46,8 @@ const (
 	ForwardedFor        // and then with X-Forwarded-For
 )
 
-// Has reports whether the entry has the trait.
-func (e *Entry) Has(trait Traits) bool { return e.Traits&trait != 0 }
+// Has reports whether the entry has any of the traits.
+func (e *Entry) Has(traits Traits) bool { return e.Traits&traits != 0 }
 
 // WasRefused reports whether a rate limit answered in the application's place.
 func (e *Entry) WasRefused() bool {

@@ -38,7 +38,7 @@ func TestCollectorsChangeNothing(t *testing.T) {
 			expectEntry(t, prefix+line, want)
 		}
 		text, _ := json.Marshal(line)
-		numbers := strings.ReplaceAll(fmt.Sprint([]byte(line)), " ", ",")
+		numbers := strings.ReplaceAll(fmt.Sprintf("%d", []byte(line)), " ", ",")
 		expectEntry(t, `{"log":`+string(text)+`,"time":"2030-01-01T00:00:00Z"}`, want)
 		expectEntry(t, `{"_PID":"1","MESSAGE":`+string(text)+`}`, want)
 		expectEntry(t, `{"_PID":"1","MESSAGE":`+numbers+`}`, want)

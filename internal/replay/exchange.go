@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -61,18 +60,12 @@ func (x *exchange) request(s *server) *http.Request {
 			r.Header[name] = append(values, accesslog.Redacted)
 		}
 	}
-	r = caddyhttp.PrepareRequest(r.WithContext(context.WithValue(context.Background(), exchangeKey{}, x)), x.replacer, x, s.Server)
-	client, _, _ := strings.Cut(e.ClientIP, "%")
+	client, trusted := x.client(s, r)
+	ctx := context.WithValue(context.WithValue(context.Background(), exchangeKey{}, x), http.LocalAddrContextKey, s.local)
+	r = caddyhttp.PrepareRequest(r.WithContext(ctx), x.replacer, x, s.Server)
 	caddyhttp.SetVar(r.Context(), caddyhttp.ClientIPVarKey, client)
-	caddyhttp.SetVar(r.Context(), caddyhttp.TrustedProxyVarKey, e.ClientIP != e.RemoteIP)
+	caddyhttp.SetVar(r.Context(), caddyhttp.TrustedProxyVarKey, trusted)
 	return r
-}
-
-// identify sets the placeholder that authentication would have set.
-func (x *exchange) identify() {
-	if x.entry.User != "" {
-		x.replacer.Set("http.auth.user.id", x.entry.User)
-	}
 }
 
 // proceed runs the routes from next on, as far as they go without waiting.

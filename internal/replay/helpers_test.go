@@ -84,3 +84,22 @@ func outcomes(report replay.Report) string {
 }
 
 func block(options ...string) string { return "rate_limit {\n" + strings.Join(options, "\n") + "\n}\n" }
+
+const (
+	commonLine  = `192.0.2.1 - - [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 200 1` + "\n"
+	failedLogin = `192.0.2.1 - ann [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 401 1` + "\n"
+
+	behindBasicAuth   = "route {\nbasic_auth {\nann $2a$04$unused\n}\nrate_limit 1r/m\n}"
+	behindForwardAuth = "route {\nforward_auth 127.0.0.1:1 {\nuri /\ncopy_headers Remote-User\n}\nrate_limit 1r/m\n}"
+)
+
+// balanced is a line in nginx's main format from behind a load balancer.
+func balanced(forwardedFor string) string {
+	return `10.0.0.5 - - [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 200 1 "-" "curl/8" "` + forwardedFor + "\"\n"
+}
+
+func trustingBalancer(option string) string {
+	return "{\nservers {\ntrusted_proxies static 10.0.0.0/8\n" + option + "\n}\n}\nrate_limit 1r/m"
+}
+
+func matching(matchers string) string { return "@m {\n" + matchers + "\n}\nrate_limit @m 1r/m" }

@@ -28,7 +28,8 @@ type logs struct {
 	// These count requests.
 	untimed, guessedUnit, wholeSeconds int64
 	noHeaders, noHost, noAddress       int64
-	withUser                           int64
+	noCombined, noForwardedFor         int64
+	common, withUser                   int64
 
 	redacted map[string]bool // by header
 	unused   []string        // why each file that gave no request did not
@@ -131,6 +132,9 @@ func (l *logs) survey(e *accesslog.Entry) {
 	countIf(&l.guessedUnit, e.Has(accesslog.GuessedUnit))
 	countIf(&l.wholeSeconds, e.Has(accesslog.WholeSeconds))
 	countIf(&l.noHeaders, !e.Has(accesslog.AllHeaders))
+	countIf(&l.noCombined, !e.Has(accesslog.AllHeaders|accesslog.Combined))
+	countIf(&l.noForwardedFor, !e.Has(accesslog.AllHeaders|accesslog.ForwardedFor))
+	countIf(&l.common, e.Has(accesslog.Common))
 	countIf(&l.noHost, e.Host == "")
 	countIf(&l.noAddress, !keys.ParseAddress(e.ClientIP).IsValid())
 	countIf(&l.withUser, e.User != "")

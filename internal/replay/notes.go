@@ -2,11 +2,7 @@ package replay
 
 import (
 	"fmt"
-	"maps"
-	"net/http"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
@@ -14,14 +10,15 @@ import (
 
 // This file says where the logs tell too little for a replay to be exact.
 
-var (
-	// credentials are the request headers that Caddy redacts.
-	credentials = []string{"Authorization", "Cookie", "Proxy-Authorization"}
-	// combinedHeaders are those that the Combined format has.
-	combinedHeaders = []string{"Referer", "User-Agent"}
+// guesses record where requests needed something that no log or rule gave.
+type guesses struct {
+	site            string // taken for requests with no host
+	unloadedProxies string // a source of trusted_proxies that would have applied
 
-	headerMatcher = regexp.MustCompile(`"header(?:_regexp)?"\s*:\s*\{\s*"([^"]+)"`)
-)
+	failedLogins        int64 // 401s in the Common format, taken to be basic_auth's
+	metForwardAuth      bool
+	deniedByForwardAuth int64
+}
 
 // notes returns what concerns the replay as a whole.
 func (p *player) notes() []string {
@@ -35,8 +32,24 @@ func (p *player) notes() []string {
 		note("the log has no client address for %s, as with a Unix socket, a host name or a hash; a key of ip takes those for one client",
 			quantity(l.noAddress, "request"))
 	}
-	if l.noHost > 0 && p.opts.Host == "" && len(p.servers.limitedSites) > 1 {
-		note("the log has no host for %s, so %s is assumed; choose another site with --host", quantity(l.noHost, "request"), p.servers.defaultHost())
+	g := &p.guesses
+	if g.site != "" && p.servers.sites > 1 {
+		note("the log has no host for %s, so %s is assumed; choose another site with --host", quantity(l.noHost, "request"), g.site)
+	}
+	if g.unloadedProxies != "" {
+		note("trusted_proxies %s is not loaded, so requests that were logged with a proxy's address keep it; "+
+			"give the proxies' ranges as trusted_proxies static", g.unloadedProxies)
+	}
+	if g.metForwardAuth {
+		note("forward_auth is not asked, so the zones after it lack the headers that it copies, and see the requests that it denied with any status but 401")
+	}
+	if g.deniedByForwardAuth > 0 {
+		note("the log does not say whether forward_auth or the application answered 401 to %s, so no zone after forward_auth sees those; "+
+			"to count them, take forward_auth out of the rules", quantity(g.deniedByForwardAuth, "request"))
+	}
+	if g.failedLogins > 0 {
+		note("the log does not say whether basic_auth or the application answered 401 to %s, so no zone after basic_auth sees those",
+			quantity(g.failedLogins, "request"))
 	}
 	if len(directiveInJSON.FindAll(p.rules.source, -1)) > p.servers.replayed {
 		note("a rate_limit directive in handle_errors, or inside a handler such as reverse_proxy, is left out, since a log does not say which requests got there")
@@ -44,16 +57,7 @@ func (p *player) notes() []string {
 	if p.failures > 0 {
 		note("a matcher failed for %s, first with: %v", quantity(p.failures, "request"), p.firstFailure)
 	}
-	matched := map[string]bool{}
-	for _, match := range headerMatcher.FindAllSubmatch(p.rules.source, -1) {
-		matched[http.CanonicalHeaderKey(string(match[1]))] = true
-	}
-	for _, name := range slices.Sorted(maps.Keys(matched)) {
-		if gap := l.headerGap(name); gap != "" {
-			note("a matcher reads the header %s, but %s", name, gap)
-		}
-	}
-	return notes
+	return append(notes, p.unmetNeeds()...)
 }
 
 // zoneNotes returns what concerns one zone.
@@ -93,39 +97,4 @@ func (p *player) zoneNotes(t *tally, requests int64, warnings []string) []string
 		note("the log has times in whole seconds, which is coarse for this limit: the requests of one second seem to come at once")
 	}
 	return notes
-}
-
-// gap says why the logs cannot give a placeholder's value, if they cannot.
-func (p *player) gap(placeholder string) string {
-	l, field := p.logs, strings.TrimPrefix(placeholder, "http.request.")
-	kind, detail, _ := strings.Cut(field, ".")
-	switch {
-	case kind == "header":
-		return l.headerGap(http.CanonicalHeaderKey(detail))
-	case kind == "cookie":
-		return l.headerGap("Cookie")
-	case (kind == "host" || kind == "hostport") && l.noHost > 0 && p.opts.Host == "":
-		return "the log lacks the host of " + quantity(l.noHost, "request") + "; give it with --host"
-	case placeholder == "http.auth.user.id":
-		if l.withUser == 0 {
-			return "the log names no user"
-		}
-	case strings.HasPrefix(placeholder, "http.auth."), slices.Contains([]string{"tls", "body", "body_base64", "local"}, kind):
-		return "an access log lacks it"
-	case strings.HasPrefix(placeholder, "time."):
-		return "that is the time of the replay, not of the log"
-	}
-	return ""
-}
-
-func (l *logs) headerGap(name string) string {
-	switch {
-	case l.redacted[name] && slices.Contains(credentials, name):
-		return "the log redacts " + name + "; Caddy logs it only with the server option log_credentials"
-	case l.redacted[name]:
-		return "the log redacts " + name
-	case l.noHeaders > 0 && !slices.Contains(combinedHeaders, name):
-		return "the log lacks the headers of " + quantity(l.noHeaders, "request")
-	}
-	return ""
 }

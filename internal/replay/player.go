@@ -48,6 +48,7 @@ type player struct {
 	origin time.Time // of the timeline
 	step   time.Duration
 
+	guesses      guesses
 	failures     int64
 	firstFailure error
 }
@@ -147,10 +148,14 @@ func (p *player) playAll() error {
 
 func (p *player) play(e *accesslog.Entry) {
 	p.clock.advance(e.Start)
+	hostless := p.opts.Host == "" && e.Host == ""
 	e.Host = cmp.Or(p.opts.Host, e.Host, p.servers.defaultHost())
 	s := p.servers.find(e)
 	if s == nil {
 		return
+	}
+	if hostless && p.guesses.site == "" {
+		p.guesses.site = cmp.Or(e.Host, fmt.Sprint(":", s.firstPort()))
 	}
 	x := &exchange{player: p, entry: e, replacer: caddy.NewReplacer(), header: http.Header{}}
 	r := x.request(s)

@@ -21,6 +21,25 @@ func TestDecisions(t *testing.T) {
 		{"refill is on the log's clock", "rate_limit 2r/m", logOf(one.times(3), request{at: 29.9}.times(1), request{at: 30}.times(2)), "3/3"},
 		{"a rate alone", "2r/m", logOf(one.times(3)), "2/1"},
 		{"a snippet", "(limits) {\nrate_limit 2r/m\n}\nimport limits\nrate_limit /a 1r/m", logOf(one.times(3)), "0/0 2/1"},
+		{"a snippet alone", "(limits) {\nrate_limit 2r/m\n}\nimport limits", logOf(one.times(3)), "2/1"},
+		{"a snippet that holds a site", "(site) {\na.example {\nrate_limit 2r/m\n}\n}\nimport site", logOf(one.times(3)), "0/0"},
+		{"any directive can come first", "encode gzip\nrate_limit 2r/m", logOf(one.times(3)), "2/1"},
+		{"forward_auth can come first", "forward_auth 127.0.0.1:1 {\nuri /\n}\nrate_limit 2r/m", logOf(one.times(3)), "2/1"},
+		{"a site with no braces", "a.example\nrate_limit 2r/m", logOf(one.times(3)), "0/0"},
+		{"a failed login stops at basic_auth", behindBasicAuth, failedLogin, "0/0"},
+		{"the application's 401 passes basic_auth", behindBasicAuth, request{user: "ann", status: 401}.String(), "1/0"},
+		{"trusted_proxies applies", trustingBalancer(""), balanced("192.0.2.1") + balanced("192.0.2.2, 192.0.2.1"), "2/0"},
+		{"strictly too", trustingBalancer("trusted_proxies_strict"), balanced("192.0.2.1") + balanced("192.0.2.2, 192.0.2.1"), "1/1"},
+		{"with its client_ip_headers", trustingBalancer("client_ip_headers X-Real-Ip"), balanced("192.0.2.1") + balanced("192.0.2.2"), "1/1"},
+		{"an untrusted proxy is the client", "1r/m", balanced("192.0.2.1") + balanced("192.0.2.2"), "1/1"},
+		{
+			"trusted_proxies applies to a Caddy log that had none", trustingBalancer(""),
+			logOf([]request{{client: "10.0.0.1", header: http.Header{"X-Forwarded-For": {"192.0.2.1"}}}, {client: "10.0.0.1"}}), "2/0",
+		},
+		{
+			"a logged client_ip stands", trustingBalancer(""),
+			logOf([]request{{header: http.Header{"X-Forwarded-For": {"192.0.2.8"}}}, {header: http.Header{"X-Forwarded-For": {"192.0.2.9"}}}}), "1/1",
+		},
 		{"a window slides", block("events 2", "window 1h"), logOf(one.times(1), request{at: 3599}.times(2), request{at: 3601}.times(2)), "3/2"},
 		{"requests count when they began", "rate_limit 1r/m", logOf([]request{{takes: 100}, {at: 61, takes: 39}}), "2/0"},
 		{"IPv6 is grouped", "rate_limit 1r/m", logOf([]request{{client: "2001:db8::1"}, {client: "2001:db8::2"}, {client: "2001:db8:1::1"}}), "2/1"},
@@ -153,36 +172,39 @@ func TestAJSONConfig(t *testing.T) {
 	}
 }
 
-const commonLine = `192.0.2.1 - - [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 200 1` + "\n"
-
-func TestNotesSayWhatTheLogLacks(t *testing.T) {
-	secretive := request{header: http.Header{"Authorization": {"REDACTED"}, "Cookie": {"REDACTED"}}}.String()
-	for _, c := range []struct{ rules, log, want string }{
-		{"rate_limit 1r/m key header Authorization", secretive, "the log redacts Authorization"},
-		{"rate_limit {cookie.session} 1r/m", secretive, "the log redacts Cookie"},
-		{"@a header Cookie a=*\nrate_limit @a 1r/m", secretive, "a matcher reads the header Cookie, but the log redacts"},
-		{"rate_limit 1r/m key header X-Api-Key", commonLine, "the log lacks the headers of 1 request"},
-		{"rate_limit {host} 1r/m", commonLine, "the log lacks the host"},
-		{"rate_limit {http.auth.user.id} 1r/m", commonLine, "the log names no user"},
-		{"rate_limit {tls_client_subject} 1r/m", secretive, "an access log lacks it"},
-		{"rate_limit {no.such} 1r/m", secretive, "{no.such} is unknown"},
-		{block("concurrent 1"), commonLine, "needs each request's duration"},
-		{"rate_limit 5r/s", commonLine, "whole seconds"},
-		{"rate_limit /elsewhere 5r/s", commonLine, "no request reached this zone"},
-		{block("rate 1r/m", "key header A", "if_missing reject"), secretive, "would get 400"},
-		{block("rate 1r/m", "count_status 401"), request{status: 429}.String(), "not the application's answer"},
-		{"rate_limit 1r/m", request{client: "a1b2c3d4"}.String(), "no client address"},
-		{"rate_limit 1r/m", strings.Replace(secretive, `"duration":0.000000`, `"duration":20`, 1), "--duration-format"},
-		{"a.example {\nrate_limit 1r/m\n}\nb.example {\nrate_limit 1r/m\n}", commonLine, "a.example is assumed"},
-		{wholeConfig, secretive, "in handle_errors"},
+func TestEveryPlaceholderAndMatcherRuns(t *testing.T) {
+	var rules []string
+	for name := range strings.FieldsSeq(`local local.host local.port remote remote.host remote.port remote.host/24,64
+		scheme proto proto_name method host host.labels.0 port hostport uri uri.path.0 uri.query.a orig_method orig_uri orig_uri.path.0
+		header.A cookie.a body body_base64 duration duration_ms uuid
+		tls.version tls.cipher_suite tls.resumed tls.proto tls.proto_mutual tls.server_name tls.ech
+		tls.client.fingerprint tls.client.public_key tls.client.public_key_sha256 tls.client.certificate_pem tls.client.certificate_der_base64
+		tls.client.issuer tls.client.serial tls.client.subject tls.client.san.dns_names tls.client.san.ips.0`) {
+		rules = append(rules, "rate_limit {http.request."+name+"} 1r/m", "header A {http.request."+name+"}\nrate_limit 1r/m")
+	}
+	rules = append(rules, "vars a {http.shutting_down}{http.time_until_shutdown}{http.response.header.A}{http.error}\nrate_limit 1r/m")
+	for _, matcher := range []string{
+		"host a.example", "path /a", "path_regexp a", "method PUT", "query a=b", "header A b", "header_regexp A b", "protocol grpc",
+		"tls early_data", "vars a b", "vars_regexp a b", "remote_ip 203.0.113.1", "client_ip 203.0.113.1", "file /no/such", "url_pattern /a",
+		"expression {http.request.local.port} == 1",
 	} {
-		if text, err := run(c.log, "--rules", c.rules, "-"); err != nil || !strings.Contains(text, c.want) {
-			t.Errorf("%s: want %q in:\n%s%v", c.rules, c.want, text, err)
+		rules = append(rules, matching("not "+matcher))
+	}
+	for _, text := range rules {
+		if report := replayed(t, text, commonLine+request{}.String()); report.Zones[0].Requests != 2 {
+			t.Errorf("%s: %d of 2 requests reach the zone; notes %q", text, report.Zones[0].Requests, report.Notes)
 		}
 	}
-	for _, rules := range []string{"rate_limit 1r/m distributed", "example.com {\nrate_limit 1r/m\n}"} {
-		if text, err := run(secretive, "--rules", rules, "-"); err != nil || strings.Contains(text, "Note") {
-			t.Errorf("%s: want no note in:\n%s%v", rules, text, err)
+}
+
+func TestRulesMayBeImported(t *testing.T) {
+	for _, text := range []string{"rate_limit 1r/m", "example.com {\nrate_limit 1r/m\n}", "(a) {\nrate_limit 1r/m\n}\nexample.com {\nimport a\n}"} {
+		file := filepath.Join(t.TempDir(), "limits")
+		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := outcomes(replayed(t, "import "+file, logOf(request{}.times(2)))); got != "1/1" {
+			t.Errorf("%s: allowed/refused is %s", text, got)
 		}
 	}
 }
@@ -225,6 +247,10 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"", []string{"--rules", "1r/m", "missing.log"}, "missing.log: no such file"},
 		{"", []string{"--rules", "Cadyfile", "-"}, "Cadyfile: no such file"},
 		{"", []string{"--rules", "# one\n\nrate_limit 1r/x", "-"}, "at --rules:3"},
+		{"", []string{"--rules", "rate_limit 1r/m\nrate_limt 1r/m", "-"}, "unrecognized directive: rate_limt"},
+		{"", []string{"--rules", "example.com {\nrate_limit 1r/x\n}", "-"}, "at --rules:2"},
+		{"", []string{"--rules", "import missing", "-"}, "import not found"},
+		{`{"RequestPath":"/"}`, []string{"--rules", "1r/m", "-"}, "no readable request (line 1: it is JSON, but not Caddy's"},
 		{"", []string{"--rules", "example.com {\nrespond ok\n}", "-"}, "no rate_limit directive"},
 		{"", []string{"--rules", "rate_limit {\nrate 1r/m", "-"}, "does not close it"},
 		{"", []string{"--rules", `{"apps":{"http":{"servers":{"a":null}}}}`, "-"}, "no rate_limit directive"},

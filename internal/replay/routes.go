@@ -17,7 +17,8 @@ const handlerName = "rate_limit"
 type loader struct {
 	ctx        caddy.Context
 	routes     []*caddyhttp.Route
-	directives int // loaded so far
+	directives int   // loaded so far
+	needs      needs // of what is loaded
 }
 
 // loadRoutes works from the last route to the first, and leaves out what no
@@ -45,6 +46,7 @@ func (l *loader) loadRoute(route *caddyhttp.Route, followed bool) error {
 	if !followed && l.directives == before {
 		*route = caddyhttp.Route{Handlers: []caddyhttp.MiddlewareHandler{standIn(answer)}}
 	}
+	l.needs.addMatchers(route.MatcherSetsRaw)
 	route.HandlersRaw, l.routes = nil, append(l.routes, route)
 	return route.ProvisionMatchers(l.ctx)
 }
@@ -65,16 +67,20 @@ func (l *loader) loadHandler(raw json.RawMessage, followed bool) (caddyhttp.Midd
 		return subroute, l.loadRoutes(subroute.Routes, followed)
 	case handlerName, "invoke":
 		l.directives++
+		l.needs.addZones(config["rate_limits"])
 		return l.loadModule(name, config)
 	case "vars", "map", "rewrite", "headers": // these only change the request
 		if followed {
+			l.needs.addHandler(name, config)
 			return l.loadModule(name, config)
 		}
 	case "authentication":
-		return standIn(authenticate), nil
-	case "reverse_proxy":
-		if config["rewrite"] != nil && config["handle_response"] != nil { // forward_auth
+		if followed {
 			return standIn(authenticate), nil
+		}
+	case "reverse_proxy":
+		if config["rewrite"] != nil && config["handle_response"] != nil && followed {
+			return standIn(forwardAuth), nil
 		}
 		return standIn(answer), nil
 	case "static_response", "error", "file_server", "metrics", "rate_limit_dashboard":
@@ -117,15 +123,5 @@ func (s standIn) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhtt
 func answer(http.ResponseWriter, *http.Request, caddyhttp.Handler) error { return nil }
 
 func passOn(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	return next.ServeHTTP(w, r)
-}
-
-// authenticate lets in the requests that the log shows were let in.
-func authenticate(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	x := exchangeOf(r)
-	if x.entry.User == "" && x.entry.Status == http.StatusUnauthorized {
-		return nil
-	}
-	x.identify()
 	return next.ServeHTTP(w, r)
 }

@@ -2,13 +2,11 @@ package replay
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -18,10 +16,6 @@ import (
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 )
-
-// bareSite is the site that directives are put in if they come without one. It
-// starts the names of their unnamed zones.
-const bareSite = "rules"
 
 // rules are the parts of a Caddy config that a replay reads. The rest, such as
 // logs, storage, TLS and Redis, is never loaded.
@@ -49,7 +43,7 @@ func readRules(arg string) (*rules, error) {
 	source, err := os.ReadFile(arg)
 	switch {
 	case err == nil:
-	case strings.Contains(arg, handlerName+" "), strings.ContainsAny(arg, "{\t\n"):
+	case strings.Contains(arg, handlerName+" "), strings.HasPrefix(arg, "import "), strings.ContainsAny(arg, "{\t\n"):
 		name, source = "--rules", []byte(arg)
 	case rate.Resembles(arg) && arg[0] != '.' && strings.Contains(arg, "/"):
 		name, source = "--rules", []byte(handlerName+" "+arg)
@@ -78,53 +72,16 @@ func (r *rules) adapt(filename string) error {
 	if len(tokens) == 0 {
 		return errors.New(filename + ` is empty; give directives such as "rate_limit 100r/m"`)
 	}
-	if line := firstBareDirective(tokens); line > 0 {
-		if nesting(tokens...) > 0 { // or the site's own brace would close it
-			return errors.New(filename + ` opens a block with "{" and does not close it; end it with "}" on a line of its own`)
+	if first, found := firstStatement(tokens); found {
+		inSite := withSite(r.source, first.Line)
+		if r.bare = isDirective(firstWord(inSite, filename, first.Text)); r.bare {
+			if nesting(tokens...) > 0 { // or the site's own brace would close it
+				return errors.New(filename + ` opens a block with "{" and does not close it; end it with "}" on a line of its own`)
+			}
+			r.source = inSite
 		}
-		// The site opens on that very line, so errors keep their line numbers.
-		lines := strings.SplitAfter(string(r.source), "\n")
-		at := min(line, len(lines)) - 1
-		lines[at] = bareSite + " { " + lines[at]
-		r.source, r.bare = []byte(strings.Join(lines, "")+"\n}\n"), true
 	}
 	adapter := caddyfile.Adapter{ServerType: httpcaddyfile.ServerType{}}
 	r.source, _, err = adapter.Adapt(r.source, map[string]any{"filename": filename})
 	return err
-}
-
-// nesting returns how many more blocks the tokens open than they close.
-func nesting(tokens ...caddyfile.Token) (depth int) {
-	for _, t := range tokens {
-		if t.Text == "{" && !t.Quoted() {
-			depth++
-		} else if t.Text == "}" && !t.Quoted() {
-			depth--
-		}
-	}
-	return depth
-}
-
-// leadingDirectives can start rules that have no site.
-var leadingDirectives = []string{
-	handlerName, "map", "vars", "route", "handle", "handle_path", "rewrite", "uri", "method", "request_header", "basic_auth",
-}
-
-// firstBareDirective looks past global options, snippets and imports. It returns
-// the line of what comes next if that is a directive, and zero if it is a site.
-func firstBareDirective(tokens []caddyfile.Token) (line int) {
-	depth, firstImport, lastLine := 0, 0, 0
-	for _, t := range tokens {
-		startsLine := t.Line > lastLine
-		switch lastLine, depth = t.Line, depth+nesting(t); {
-		case depth > 0, t.Text == "}", !startsLine, strings.HasPrefix(t.Text, "("), strings.HasPrefix(t.Text, "&("):
-		case t.Text == "import":
-			firstImport = cmp.Or(firstImport, t.Line)
-		case strings.HasPrefix(t.Text, "@") || slices.Contains(leadingDirectives, t.Text):
-			return cmp.Or(firstImport, t.Line)
-		default:
-			return 0
-		}
-	}
-	return 0
 }

@@ -25,6 +25,10 @@ type server struct {
 	listeners []caddy.NetworkAddress
 	hosts     caddyhttp.MatchHost // of all its sites
 	handler   caddyhttp.Handler
+	local     net.Addr // stands for the address that took a request, which no log has
+
+	trusting        *caddyhttp.Server // has the trusted_proxies, or is nil
+	unloadedProxies string            // the source of those that it would have, if that is not static
 }
 
 // servers find the server that a logged request would have reached.
@@ -33,6 +37,7 @@ type servers struct {
 	httpPort, httpsPort int
 	// limitedSites holds the first host of each site that has a directive.
 	limitedSites []string
+	sites        int // with a directive or without
 	replayed     int // directives
 }
 
@@ -57,13 +62,15 @@ func loadServers(ctx caddy.Context, r *rules) (*servers, error) {
 				s.listeners = append(s.listeners, listener)
 			}
 		}
+		s.local = &net.TCPAddr{IP: net.IPv4zero, Port: s.firstPort()}
+		sites := map[string]bool{} // by their hosts; the routes that have none are one site
 		for i := range s.Routes {
 			route := &s.Routes[i]
 			if r.bare {
 				route.MatcherSetsRaw = nil
 			}
 			hosts := hostsOf(route)
-			s.hosts = append(s.hosts, hosts...)
+			s.hosts, sites[strings.Join(hosts, " ")] = append(s.hosts, hosts...), true
 			if len(hosts) > 0 && slices.ContainsFunc(route.HandlersRaw, leadsToDirective) && !slices.Contains(all.limitedSites, hosts[0]) {
 				all.limitedSites = append(all.limitedSites, hosts[0])
 			}
@@ -71,7 +78,7 @@ func loadServers(ctx caddy.Context, r *rules) (*servers, error) {
 		if err := s.load(); err != nil {
 			return nil, err
 		}
-		all.all = append(all.all, s)
+		all.all, all.sites = append(all.all, s), all.sites+len(sites)
 	}
 	if len(all.all) == 0 {
 		return nil, errNoDirective
@@ -97,6 +104,9 @@ func hostsOf(route *caddyhttp.Route) (all []string) {
 }
 
 func (s *server) load() error {
+	if err := s.loadProxies(); err != nil {
+		return err
+	}
 	maps.DeleteFunc(s.NamedRoutes, func(_ string, route *caddyhttp.Route) bool { return route == nil })
 	for _, route := range s.NamedRoutes {
 		if err := s.loadRoute(route, true); err != nil {
@@ -104,6 +114,13 @@ func (s *server) load() error {
 		}
 	}
 	return s.loadRoutes(s.Routes, false)
+}
+
+func (s *server) firstPort() int {
+	if len(s.listeners) == 0 {
+		return 0
+	}
+	return int(s.listeners[0].StartPort)
 }
 
 func (s *server) listensOn(port int) bool {

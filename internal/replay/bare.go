@@ -1,0 +1,69 @@
+package replay
+
+import (
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+)
+
+// This file tells directives that come without a site from a whole Caddyfile.
+
+// bareSite is the site that directives are put in if they come without one. It
+// starts the names of their unnamed zones.
+const bareSite = "rules"
+
+// firstStatement looks past global options, snippets and named routes, for the
+// start of a site, a directive or an import.
+func firstStatement(tokens []caddyfile.Token) (first caddyfile.Token, found bool) {
+	depth, lastLine := 0, 0
+	for _, t := range tokens {
+		startsLine := t.Line > lastLine
+		lastLine, depth = t.Line, depth+nesting(t)
+		if depth <= 0 && startsLine && t.Text != "}" && !strings.HasPrefix(t.Text, "(") && !strings.HasPrefix(t.Text, "&(") {
+			return t, true
+		}
+	}
+	return first, false
+}
+
+// nesting returns how many more blocks the tokens open than they close.
+func nesting(tokens ...caddyfile.Token) (depth int) {
+	for _, t := range tokens {
+		if t.Text == "{" && !t.Quoted() {
+			depth++
+		} else if t.Text == "}" && !t.Quoted() {
+			depth--
+		}
+	}
+	return depth
+}
+
+// withSite puts the source from a line on in a site. That opens on the very
+// line, so errors keep their line numbers.
+func withSite(source []byte, line int) []byte {
+	lines := strings.SplitAfter(string(source), "\n")
+	at := min(line, len(lines)) - 1
+	lines[at] = bareSite + " { " + lines[at]
+	return []byte(strings.Join(lines, "") + "\n}\n")
+}
+
+// firstWord returns what starts the site of withSite once imports are expanded,
+// or the word as it was written if that fails.
+func firstWord(inSite []byte, filename, written string) string {
+	blocks, err := caddyfile.Parse(filename, inSite)
+	if err != nil || len(blocks) == 0 || len(blocks[len(blocks)-1].Segments) == 0 {
+		return written
+	}
+	return blocks[len(blocks)-1].Segments[0].Directive()
+}
+
+// isDirective is also true of a matcher's name. Caddy does not list its
+// directives, but refuses each as a site's address.
+func isDirective(word string) bool {
+	if strings.HasPrefix(word, "@") {
+		return true
+	}
+	_, _, err := httpcaddyfile.ServerType{}.Setup([]caddyfile.ServerBlock{{Keys: []caddyfile.Token{{Text: word}}}}, nil)
+	return err != nil && strings.Contains(err.Error(), "known directive")
+}
