@@ -10,10 +10,10 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/internal/redistest"
 )
 
-// The user ann has the password "secret".
+// The user admin has the password "secret".
 const (
-	annsHash        = "$2a$04$B2aD3DaJ64tGbg3zQjpykOqgouJyhJ2hwtS6e.70KI8RFEX2We8Uy"
-	annsCredentials = "Basic YW5uOnNlY3JldA=="
+	adminHash        = "$2a$04$B2aD3DaJ64tGbg3zQjpykOqgouJyhJ2hwtS6e.70KI8RFEX2We8Uy"
+	adminCredentials = "Basic YWRtaW46c2VjcmV0"
 )
 
 const watchedSite = `
@@ -28,7 +28,7 @@ const watchedSite = `
 	rate_limit /unused 1r/h name unused
 	route /ops/limits* {
 		basic_auth {
-			ann {$HASH}
+			admin {$HASH}
 		}
 		rate_limit_dashboard
 	}
@@ -42,7 +42,7 @@ const watchedSite = `
 func TestDashboardInABrowser(t *testing.T) {
 	t.Parallel()
 	b := newBrowser(t)
-	s := start(t, site("rate_limit_dashboard"), "HASH="+annsHash)
+	s := start(t, site("rate_limit_dashboard"), "HASH="+adminHash)
 	c, address := s.client(), "127.0.0.1:"+s.port
 
 	b.open("http://" + address)
@@ -51,7 +51,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	s.reload(site(watchedSite))
 	b.awaitText("Connection lost", "no longer has the dashboard")
 	c.expect("/ops/limits", 401)
-	for _, page := range []string{address + "/stripped/", "ann:secret@" + address + "/ops/limits/", "ann:secret@" + address + "/ops/limits"} {
+	for _, page := range []string{address + "/stripped/", "admin:secret@" + address + "/ops/limits/", "admin:secret@" + address + "/ops/limits"} {
 		b.open("about:blank")
 		b.open("http://" + page)
 		b.awaitText("Live", "3r/h burst 3", "No request has reached this zone yet", "Nobody is being refused")
@@ -122,7 +122,7 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 		request_header /erased -X-Forwarded-For
 		rate_limit_dashboard /erased
 		basic_auth /auth {
-			ann {$HASH}
+			admin {$HASH}
 		}
 		rate_limit_dashboard /auth
 	`
@@ -138,7 +138,7 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 	http://ops.example:{$PORT} {
 		rate_limit_dashboard
 	}
-	http://:{$PORT}, http://:{$PORT2} {`+routes+"}", "HASH="+annsHash)
+	http://:{$PORT}, http://:{$PORT2} {`+routes+"}", "HASH="+adminHash)
 	local, proxy, allowed := s.client(), s.clientAt("127.0.0.2"), s.clientAt("127.0.0.3")
 	strictProxy := proxy
 	strictProxy.base = "http://127.0.0.1:" + s.port2
@@ -178,9 +178,9 @@ func TestDashboardIsClosedToStrangers(t *testing.T) {
 		{"a stranger whose header a handler removed", proxy.with(forwardedFor, "198.51.100.1"), "/erased", 403},
 		{"everyone, behind a proxy that names nobody", local.with("X-Forwarded-Proto", "https"), "/everyone", 200},
 
-		{"a user", proxy.with(forwardedFor, "198.51.100.1", "Host", "any.example", "Authorization", annsCredentials), "/auth", 200},
+		{"a user", proxy.with(forwardedFor, "198.51.100.1", "Host", "any.example", "Authorization", adminCredentials), "/auth", 200},
 		{"no password", local, "/auth", 401},
-		{"a password that nothing checks", proxy.with(forwardedFor, "198.51.100.1", "Authorization", annsCredentials), "/plain", 403},
+		{"a password that nothing checks", proxy.with(forwardedFor, "198.51.100.1", "Authorization", adminCredentials), "/plain", 403},
 	} {
 		for _, query := range []string{"", "?data"} {
 			resp := c.client.get(c.path + query)

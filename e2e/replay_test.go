@@ -104,7 +104,7 @@ const replayedSite = `
 	}
 	route /account {
 		basic_auth {
-			ann {$HASH}
+			admin {$HASH}
 		}
 		rate_limit {http.auth.user.id} 7r/d name user
 	}
@@ -126,7 +126,7 @@ func TestReplayGivesTheRefusalsThatCaddyGave(t *testing.T) {
 	t.Cleanup(upstream.Close)
 	finishSlow := sync.OnceFunc(func() { close(release) })
 	t.Cleanup(finishSlow)
-	s := start(t, behindLocalProxy+site(replayedSite), "UPSTREAM="+upstream.URL, "HASH="+annsHash)
+	s := start(t, behindLocalProxy+site(replayedSite), "UPSTREAM="+upstream.URL, "HASH="+adminHash)
 	c := s.client()
 
 	var slow sync.WaitGroup
@@ -142,7 +142,7 @@ func TestReplayGivesTheRefusalsThatCaddyGave(t *testing.T) {
 	for range mixed {
 		visitor := c.with("X-Forwarded-For", addresses[random.IntN(len(addresses))])
 		if random.IntN(3) > 0 {
-			visitor = visitor.with("X-Api-Key", fmt.Sprint("key", random.IntN(3)), "Authorization", annsCredentials)
+			visitor = visitor.with("X-Api-Key", fmt.Sprint("key", random.IntN(3)), "Authorization", adminCredentials)
 		}
 		visitor.get(paths[random.IntN(len(paths))])
 	}

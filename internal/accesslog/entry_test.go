@@ -19,7 +19,7 @@ const (
 		`"host":"example.com","uri":"/a%20b?q=\"x\"","headers":{"Accept":["a","b"],"User-Agent":["say \"hi\""],"Cookie":["REDACTED"],"X-Empty":[""]},` +
 		`"tls":{"resumed":false}}`
 	caddyAccess = `{"level":"info","ts":1700000000.25,"logger":"http.log.access.log0","msg":"handled request",` + caddyRequest +
-		`,"user_id":"ann","duration":0.125,"size":5,"status":201,"resp_headers":{"Server":["Caddy"]},"rate_limit_outcome":"held"}`
+		`,"user_id":"admin","duration":0.125,"size":5,"status":201,"resp_headers":{"Server":["Caddy"]},"rate_limit_outcome":"held"}`
 	commonTime = `[14/Nov/2023:23:13:20 +0100]`
 )
 
@@ -39,7 +39,7 @@ func expectEntry(t *testing.T, line string, want Entry) {
 func TestCaddyLines(t *testing.T) {
 	want := Entry{
 		Start: second.Add(125 * time.Millisecond), Duration: 125 * time.Millisecond, Traits: TLS | Timed | AllHeaders,
-		RemoteIP: "10.0.0.1", RemotePort: "41342", ClientIP: "2001:db8::7", User: "ann",
+		RemoteIP: "10.0.0.1", RemotePort: "41342", ClientIP: "2001:db8::7", User: "admin",
 		Proto: "HTTP/2.0", Method: "POST", Host: "example.com", URI: `/a%20b?q="x"`, Status: 201, Outcome: "held",
 		Header: http.Header{"Accept": {"a", "b"}, "User-Agent": {`say "hi"`}, "Cookie": {Redacted}, "X-Empty": {""}},
 	}
@@ -107,7 +107,7 @@ func TestCommonAndCombinedLines(t *testing.T) {
 		`192.0.2.1 - - ` + commonTime + request:                           func(*Entry) {},
 		`192.0.2.1 - "" ` + commonTime + request + ` "-" "-" 0.004`:       func(e *Entry) { e.Traits |= Combined },
 		`192.0.2.1 - - ` + commonTime + ` "GET /a?b=c HTTP/1.1" 404 -`:    func(*Entry) {},
-		`192.0.2.1 - ann [x] lee ` + commonTime + request:                 func(e *Entry) { e.User = "ann [x] lee" },
+		`192.0.2.1 - admin [x] two ` + commonTime + request:               func(e *Entry) { e.User = "admin [x] two" },
 		`2001:db8::1 - - ` + commonTime + request:                         func(e *Entry) { e.RemoteIP, e.ClientIP = "2001:db8::1", "2001:db8::1" },
 		`example.com:443 192.0.2.1 - - ` + commonTime + request:           func(e *Entry) { e.Host = "example.com:443" },
 		`192.0.2.1 - - ` + commonTime + request + ` "-" "a \"b\" \\"`:     agent(`a "b" \`),
@@ -156,7 +156,7 @@ func TestUnreadableLinesNameTheCause(t *testing.T) {
 		changed(`0.125`, `-1.5`):              `duration "-1.5"`,
 		changed(`0.125`, `"NaN"`):             `duration "NaN"`,
 		changed(`201`, `"ok"`):                `status "ok"`,
-		changed(`"ann"`, `7`):                 `field "user_id"`,
+		changed(`"admin"`, `7`):               `field "user_id"`,
 		"[" + caddyAccess + "]":               "JSON array",
 		changed(`"uri"`, `"path"`):            "no request.uri",
 		`{"ClientAddr":"192.0.2.1:5","RequestPath":"/","level":"info","msg":"","time":"2025-12-25T10:00:00Z"}`: "JSON, but not Caddy's",
@@ -178,7 +178,7 @@ func TestUnreadableLinesNameTheCause(t *testing.T) {
 
 func FuzzLines(f *testing.F) {
 	f.Add([]byte(caddyAccess + "\r\n" + caddyAccess[:90]))
-	f.Add([]byte(`example.com:80 ::1 - ann ` + commonTime + ` "CONNECT a:1 HTTP/1.1" 200 1 "\x22" "\"" "-"`))
+	f.Add([]byte(`example.com:80 ::1 - admin ` + commonTime + ` "CONNECT a:1 HTTP/1.1" 200 1 "\x22" "\"" "-"`))
 	f.Add([]byte("2023/11/14 22:13:20.250\tINFO\thttp.log.access\thandled request\t{\"request\":{\"uri\":\"*\"},\"duration\":\"1ms\"}"))
 	f.Add([]byte(`{"log":"{\"ts\":17e8,\"request\":{\"uri\":\"/\",\"headers\":{\"a\":null}},\"duration\":12}"}`))
 	f.Fuzz(func(t *testing.T, log []byte) {

@@ -20,7 +20,7 @@ func TestCollectorsChangeNothing(t *testing.T) {
 		console("2023-11-14T22:13:20.25Z"),
 		console("1700000000.25"),
 		"192.0.2.1 - -" + commonRest,
-		"2001:db8::1 - ann lee" + commonRest,
+		"2001:db8::1 - admin two" + commonRest,
 	} {
 		want, err := Parse([]byte(line), 0)
 		if err != nil {
@@ -48,7 +48,7 @@ func TestCollectorsChangeNothing(t *testing.T) {
 
 func TestWhoSentACommonLine(t *testing.T) {
 	for fields, want := range map[string][3]string{ // host, client and user
-		"192.0.2.1, 10.0.0.5, 10.0.0.6 - ann":     {"", "192.0.2.1", "ann"},
+		"192.0.2.1, 10.0.0.5, 10.0.0.6 - admin":   {"", "192.0.2.1", "admin"},
 		"192.0.2.1,10.0.0.5 - -":                  {"", "192.0.2.1", ""},
 		"unknown, 192.0.2.1 - -":                  {"", "192.0.2.1", ""},
 		"a.example 192.0.2.1, 10.0.0.5 - -":       {"a.example", "192.0.2.1", ""},

@@ -87,7 +87,7 @@ func block(options ...string) string { return "rate_limit {\n" + strings.Join(op
 
 const (
 	commonLine  = `192.0.2.1 - - [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 200 1` + "\n"
-	failedLogin = `192.0.2.1 - ann [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 401 1` + "\n"
+	failedLogin = `192.0.2.1 - admin [14/Nov/2023:22:13:20 +0000] "GET / HTTP/1.1" 401 1` + "\n"
 
 	behindBasicAuth   = "route {\nbasic_auth {\nann $2a$04$unused\n}\nrate_limit 1r/m\n}"
 	behindForwardAuth = "route {\nforward_auth 127.0.0.1:1 {\nuri /\ncopy_headers Remote-User\n}\nrate_limit 1r/m\n}"

@@ -76,7 +76,7 @@ func TestNoNoteWhereTheLogHasEnough(t *testing.T) {
 		{matching("header X-Forwarded-For *") + " key global", balanced("192.0.2.1")},
 		{"header Served-By {http.request.local}\nrate_limit 1r/m", secretive},
 		{"route {\nrate_limit 1r/m\ntry_files {path} /\nforward_auth 127.0.0.1:1 {\nuri /\n}\n}", secretive},
-		{behindBasicAuth, logOf([]request{{status: 401}, {user: "ann"}})},
+		{behindBasicAuth, logOf([]request{{status: 401}, {user: "admin"}})},
 		{trustingBalancer(""), balanced("192.0.2.1")},
 	} {
 		if text, err := run(c.log, "--rules", c.rules, "-"); err != nil || strings.Contains(text, "Note") {

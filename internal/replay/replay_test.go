@@ -27,7 +27,7 @@ func TestDecisions(t *testing.T) {
 		{"forward_auth can come first", "forward_auth 127.0.0.1:1 {\nuri /\n}\nrate_limit 2r/m", logOf(one.times(3)), "2/1"},
 		{"a site with no braces", "a.example\nrate_limit 2r/m", logOf(one.times(3)), "0/0"},
 		{"a failed login stops at basic_auth", behindBasicAuth, failedLogin, "0/0"},
-		{"the application's 401 passes basic_auth", behindBasicAuth, request{user: "ann", status: 401}.String(), "1/0"},
+		{"the application's 401 passes basic_auth", behindBasicAuth, request{user: "admin", status: 401}.String(), "1/0"},
 		{"trusted_proxies applies", trustingBalancer(""), balanced("192.0.2.1") + balanced("192.0.2.2, 192.0.2.1"), "2/0"},
 		{"strictly too", trustingBalancer("trusted_proxies_strict"), balanced("192.0.2.1") + balanced("192.0.2.2, 192.0.2.1"), "1/1"},
 		{"with its client_ip_headers", trustingBalancer("client_ip_headers X-Real-Ip"), balanced("192.0.2.1") + balanced("192.0.2.2"), "1/1"},
@@ -60,7 +60,7 @@ func TestDecisions(t *testing.T) {
 			"map {path} {tier} {price} {\n/pro pro 2\ndefault free 1\n}\n" + block("rate 1r/m", "cost {price}", "plans {tier} {\npro 6r/m\n}"),
 			logOf(request{path: "/pro"}.times(4), request{client: "::1"}.times(2)), "4/2",
 		},
-		{"bare rules know the user", "rate_limit {http.auth.user.id} 1r/m", logOf(request{user: "ann"}.times(2), request{user: "bo"}.times(1)), "2/1"},
+		{"bare rules know the user", "rate_limit {http.auth.user.id} 1r/m", logOf(request{user: "admin"}.times(2), request{user: "guest"}.times(1)), "2/1"},
 		{
 			"a redacted key is no client", "rate_limit 1r/m key header Authorization",
 			logOf([]request{{header: http.Header{"Authorization": {"REDACTED"}}}, {client: "::1", header: http.Header{"Authorization": {"REDACTED"}}}}), "2/0",
@@ -116,7 +116,7 @@ example.com, *.example.com {
 	handle /account {
 		route {
 			basic_auth {
-				ann $2a$04$unused
+				admin $2a$04$unused
 			}
 			rate_limit {http.auth.user.id} 1r/m name user
 		}
@@ -143,7 +143,7 @@ func TestAWholeConfigRoutesAsCaddyDoes(t *testing.T) {
 		{request{host: "a.example.com", path: "/api/items"}, "site stripped"},
 		{request{path: "/api/other"}, "site"},
 		{request{path: "/old"}, "site"},
-		{request{path: "/account", user: "ann"}, "site user"},
+		{request{path: "/account", user: "admin"}, "site user"},
 		{request{path: "/account", status: 401}, "site"},
 		{request{host: "example.com:8443"}, "port"},
 		{request{host: "free.example.com"}, ""},
