@@ -2,8 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -74,35 +72,5 @@ func BenchmarkRedis(b *testing.B) {
 				b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "decisions/s")
 			})
 		}
-	}
-}
-
-// One client, allowed a request a second, sends all that it can. The share
-// counts the keys that scripts read, so batching does not flatter it.
-func BenchmarkRedisRefusals(b *testing.B) {
-	server := redistest.Start(b, redistest.Options{})
-	for _, c := range []redisContender{
-		{"ours", func(b *testing.B) admitFunc {
-			return ourRedis(b, server, built(ratelimit.TokenBucket(1, time.Second, 1)))
-		}},
-		{"redis-rate", func(b *testing.B) admitFunc { return redisRate(b, server, redis_rate.PerSecond(1)) }},
-	} {
-		b.Run(fmt.Sprintf("callers=%d/%s", redisCallers, c.name), func(b *testing.B) {
-			flooder := shuffledVisitors(1, 1)
-			admit := c.warmed(b, flooder)
-			server.Do("CONFIG", "RESETSTAT")
-			b.ResetTimer()
-			var sent atomic.Int64
-			var running sync.WaitGroup
-			for range redisCallers {
-				running.Go(func() {
-					for sent.Add(1) <= int64(b.N) {
-						admit(&flooder[0])
-					}
-				})
-			}
-			running.Wait()
-			b.ReportMetric(100*float64(server.Calls("get")+server.Calls("getrange"))/float64(b.N), "%-reach-redis")
-		})
 	}
 }

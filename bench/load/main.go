@@ -1,5 +1,6 @@
 // Command load measures real servers on loopback, and prints Markdown tables:
-// throughput and p99 under wrk, and the resident memory of many keys.
+// throughput and p99 under wrk, how much of a flood reaches Redis, and the
+// resident memory of many keys.
 //
 // Each limited site is compared with a plain one in the same process. The two
 // are loaded in short turns, so the ratios hold on a noisy machine.
@@ -50,7 +51,10 @@ func run(caddy, other string, rounds int, duration time.Duration, memory bool) e
 			return err
 		}
 	}
-	if err := printThroughput(dir, caddies, rounds, duration); err != nil || !memory {
+	if err := printThroughput(dir, caddies, rounds, duration); err != nil {
+		return err
+	}
+	if err := printRedisShare(dir, caddies[0], duration); err != nil || !memory {
 		return err
 	}
 	return printMemory(dir, caddies)

@@ -36,7 +36,7 @@ func printMemoryOf(dir string, caddy build) error {
 	if err != nil {
 		return err
 	}
-	at, stop, err := serveCaddy(dir, caddy, admin[0], window("keys", "{query.key}", 100, "1m"))
+	at, stop, err := serveCaddy(dir, caddy, "admin "+admin[0], window("keys", "{query.key}", 100, "1m"))
 	if err != nil {
 		return err
 	}

@@ -61,13 +61,13 @@ func serve(dir, config string, addresses []string, command ...string) (stop func
 	return stop, nil
 }
 
-// serveCaddy gives each site an address. admin is an address, or "off".
-func serveCaddy(dir string, caddy build, admin string, sites ...string) (addresses []string, stop func(), err error) {
+// serveCaddy gives each site an address. options are global ones.
+func serveCaddy(dir string, caddy build, options string, sites ...string) (addresses []string, stop func(), err error) {
 	if addresses, err = freeAddresses(len(sites)); err != nil {
 		return nil, nil, err
 	}
 	var config strings.Builder
-	fmt.Fprintf(&config, "{\nadmin %s\ndefault_bind 127.0.0.1\n}\n", admin)
+	fmt.Fprintf(&config, "{\n%s\ndefault_bind 127.0.0.1\n}\n", options)
 	for i, directives := range sites {
 		_, port, _ := net.SplitHostPort(addresses[i])
 		fmt.Fprintf(&config, ":%s {\n%s\n}\n", port, directives)

@@ -31,7 +31,7 @@ func printThroughput(dir string, caddies []build, rounds int, duration time.Dura
 		if i == 0 {
 			sites = append(sites, "rate_limit 10000000r/s\nrespond ok", "vars a b\nrespond ok")
 		}
-		at, stop, err := serveCaddy(dir, caddy, "off", sites...)
+		at, stop, err := serveCaddy(dir, caddy, "admin off", sites...)
 		if err != nil {
 			return err
 		}

@@ -70,19 +70,23 @@ func (l *load) end() error {
 
 var wrkOutput = regexp.MustCompile(`(?s)\s99%\s+(\S+).*?(\d+) requests in.*?(?:Non-2xx or 3xx responses: (\d+)\s+)?Requests/sec:`)
 
-func (l *load) result(refuses bool) (m measurement, err error) {
+func (l *load) figures() (requests, refused int, p99 time.Duration, err error) {
 	match := wrkOutput.FindStringSubmatch(l.output.String())
 	if match == nil {
-		return m, fmt.Errorf("wrk failed:\n%s", &l.output)
+		return 0, 0, 0, fmt.Errorf("wrk failed:\n%s", &l.output)
 	}
-	requests, _ := strconv.Atoi(match[2])
-	refused, _ := strconv.Atoi(match[3])
-	if refuses && refused < requests-1 || !refuses && refused > 0 {
-		return m, fmt.Errorf("%d of %d requests were refused", refused, requests)
+	requests, _ = strconv.Atoi(match[2])
+	refused, _ = strconv.Atoi(match[3])
+	p99, err = time.ParseDuration(match[1])
+	return requests, refused, p99, err
+}
+
+func (l *load) result(refuses bool) (measurement, error) {
+	requests, refused, p99, err := l.figures()
+	if err == nil && (refuses && refused < requests-1 || !refuses && refused > 0) {
+		err = fmt.Errorf("%d of %d requests were refused", refused, requests)
 	}
-	m.perSecond = float64(requests) / l.ran.Seconds()
-	m.p99, err = time.ParseDuration(match[1])
-	return m, err
+	return measurement{float64(requests) / l.ran.Seconds(), p99}, err
 }
 
 // shareOf returns one site's throughput over another's. The pauses spoil the

@@ -30,6 +30,11 @@ type receipt struct {
 	owed, part int64 // a bucket's debt, after the charge
 }
 
+// leavesRoom reports whether a bucket that charged c had the tokens for another.
+func (c *Claim) leavesRoom() bool {
+	return c.Charged && c.rule.kind == ratelimit.KindTokenBucket && c.receipt.owed+min(c.receipt.part, 1)+c.Cost <= c.rule.size
+}
+
 // Decide is [ratelimit.Decide] on the server: it judges claims as one, charges
 // all or none, and sets each outcome. After an error no claim is reported as
 // charged, though the server may have charged it.
@@ -83,6 +88,7 @@ func (s *Store) judge(ctx context.Context, op operation, claims []Claim) (err er
 	defer func() {
 		for i := 0; err != nil && i < len(claims); i++ {
 			claims[i].Outcome, claims[i].Delay = ratelimit.Outcome{}, 0
+			s.recent.outdate(claims[i].bucket()) // it may count on this call's charge
 		}
 	}()
 	for i := range claims {

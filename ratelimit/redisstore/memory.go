@@ -9,11 +9,6 @@ import (
 )
 
 const (
-	// An outcome is repeated for at most maxAge. From refreshAge on one caller
-	// asks the server again, so that a flood never arrives there all at once.
-	maxAge     = 900 * time.Millisecond
-	refreshAge = 500 * time.Millisecond
-
 	memoryShards  = 64
 	memosPerShard = 256
 	evictionTries = 8
@@ -41,17 +36,6 @@ type bucket struct {
 }
 
 func (c *Claim) bucket() bucket { return bucket{c.Zone, c.Key} }
-
-// A memo is the last outcome of a bucket. It answers only the same question.
-type memo struct {
-	question operand
-	binding  bool // it came from Decide, so any ban has begun
-	outcome  ratelimit.Outcome
-
-	received, refresh, expires time.Time
-
-	refusals int64 // repeated from here, and not yet counted on the server
-}
 
 func newMemory() *memory { return &memory{seed: maphash.MakeSeed()} }
 
@@ -94,24 +78,7 @@ func (m *memory) recallOne(op operation, c *Claim, now time.Time) bool {
 	s := m.lock(c.bucket())
 	defer s.mu.Unlock()
 	known := s.memos[c.bucket()]
-	if known == nil || !now.Before(known.expires) || known.question != c.operand() || op == opDecide && !known.binding {
-		return false
-	}
-	if now.After(known.refresh) {
-		known.refresh = known.expires
-		return false
-	}
-	age := max(now.Sub(known.received), 0)
-	c.Outcome = known.outcome
-	c.RetryAfter, c.Reset = shorten(c.RetryAfter, age), shorten(c.Reset, age)
-	return true
-}
-
-func shorten(wait, by time.Duration) time.Duration {
-	if wait == ratelimit.Never {
-		return wait
-	}
-	return max(wait-by, 0)
+	return known != nil && known.answer(op, c, now)
 }
 
 // remember keeps the outcomes of a call that was sent at the given time.
@@ -122,8 +89,8 @@ func (m *memory) remember(op operation, claims []Claim, sent time.Time) {
 		s := m.lock(c.bucket())
 		if (useful || !c.OK) && sent.After(s.outdated) && !sharesBucket(claims, i) {
 			s.put(op, c, sent)
-		} else if known := s.memos[c.bucket()]; known != nil && (known.outcome.OK || known.question != c.operand()) {
-			known.expires = time.Time{} // a charge cannot end a refusal, but may begin one
+		} else if known := s.memos[c.bucket()]; known != nil {
+			known.noteCharge(c)
 		}
 		s.mu.Unlock()
 	}
@@ -148,18 +115,7 @@ func (s *memoryShard) put(op operation, c *Claim, sent time.Time) {
 		known = new(memo)
 		s.memos[c.bucket()] = known
 	}
-	known.question, known.binding, known.outcome = c.operand(), op == opDecide, c.Outcome
-	known.outcome.NewBan, known.outcome.Unlabeled = false, false
-
-	// The server spoke between sent and received. Counting from the first never
-	// refuses for too long, and from the second never promises too early.
-	life := maxAge
-	if c.Banned {
-		life = min(life, c.banLeft)
-	} else if !c.OK && c.RetryAfter != ratelimit.Never {
-		life = min(life, c.RetryAfter-known.question.maxWait)
-	}
-	known.received, known.refresh, known.expires = time.Now(), sent.Add(refreshAge), sent.Add(life)
+	known.set(op, c, sent)
 }
 
 // makeRoom reports whether a memo can be added. It loses no count to do so.

@@ -49,6 +49,50 @@ func TestHowLongARefusalIsRemembered(t *testing.T) {
 	}
 }
 
+func TestEachTokenSendsOneCallerToTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const refill = 100 * time.Millisecond
+		m, refused := newMemory(), answered(customer, refill, func(c *Claim) { c.Limit = tokenBucket(20, time.Second, 10) })
+		var repeated Claim
+		askers := func() (n int) {
+			for range 50 {
+				if claims := []Claim{refused}; m.recall(opDecide, claims, time.Now()) {
+					repeated = claims[0]
+				} else {
+					n++
+				}
+			}
+			return n
+		}
+		charged := func(owed int64) []Claim {
+			c := refused
+			c.OK, c.Charged, c.receipt.owed = true, true, owed
+			return []Claim{c}
+		}
+
+		m.remember(opDecide, []Claim{refused}, time.Now())
+		time.Sleep(refill)
+		equal(t, "a check spends nothing", m.recall(opCheck, []Claim{refused}, time.Now()), false)
+		equal(t, "askers after one refill", askers(), 1)
+		equal(t, "the others' decision", repeated.Decision, ratelimit.Decision{RetryAfter: refill})
+
+		m.remember(opDecide, charged(10), time.Now())
+		time.Sleep(3*refill - 1)
+		equal(t, "askers just before three more", askers(), 2)
+
+		m.remember(opDecide, charged(8), time.Now())
+		equal(t, "askers once the server had tokens to spare", askers(), 50)
+	})
+}
+
+func TestACompanionIsAskedAboutOnceAfterACharge(t *testing.T) {
+	m, claims := newMemory(), []Claim{answered(customer, day), answered(neighbour, 0)}
+	m.remember(opDecide, claims, time.Now())
+	m.remember(opDecide, claims[1:], time.Now())
+	equal(t, "the first is recalled", m.recall(opDecide, claims, time.Now()), false)
+	equal(t, "the second is recalled", m.recall(opDecide, claims, time.Now()), true)
+}
+
 func TestWhatARememberedRefusalAnswers(t *testing.T) {
 	refused, passed := answered(customer, day), answered(neighbour, 0)
 	monitored := answered(customer, day, func(c *Claim) { c.Monitor = true })

@@ -64,6 +64,11 @@ func perMicrosecond(count int64, period time.Duration) (tokens, micros int64) {
 	return min(scaled.Quo(scaled, rate.Denom()).Int64(), ratelimit.MaxSize), micros
 }
 
+// timeToRefill is for a bucket. It rounds down, and is at most a few decades.
+func (r rule) timeToRefill(tokens int64) time.Duration {
+	return time.Duration(min(float64(tokens)*float64(r.period)*float64(time.Microsecond)/float64(r.count), 1e18))
+}
+
 func (r rule) appendTo(b []byte) []byte {
 	return appendNumbers(append(b, byte(r.kind)), r.size, r.count, r.period)
 }
