@@ -15,7 +15,7 @@ import (
 const (
 	isStranger = "This page is for requests that passed Caddy's authentication, come from its allow list, or come straight from loopback " +
 		"with no header such as X-Forwarded-For or X-Real-IP, whether from a proxy or from request_header."
-	isRelayed  = "This request came through a proxy, for an address that is not on the allow list or that a client could have forged. " +
+	isRelayed = "This request came through a proxy, for an address that is not on the allow list or that a client could have forged. " +
 		"Put the page behind basic_auth, or set trusted_proxies and trusted_proxies_strict."
 	isRebound = "The config does not name this host, so the name could be anyone's. " +
 		"Use localhost or an IP address, add the name to the site's address, or put the page behind basic_auth."
