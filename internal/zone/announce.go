@@ -99,6 +99,7 @@ type sample struct {
 type sampler struct {
 	mu       sync.Mutex
 	turns    *ratelimit.Limiter // made on first use
+	nextTurn time.Time          // spares a flood the work of asking turns
 	heldBack int64
 	last     sample
 }
@@ -118,16 +119,22 @@ func (s *sampler) flush(final bool) (sample, bool) {
 }
 
 func (s *sampler) release(outOfTurn bool) (r sample, ok bool) {
-	if s.heldBack == 0 {
-		return r, false
-	}
-	if s.turns == nil {
-		s.turns, _ = ratelimit.New(samples, ratelimit.Options{MaxKeys: 1}) // these arguments are valid
-	}
-	if !outOfTurn && !s.turns.Allow("").OK {
+	if s.heldBack == 0 || !outOfTurn && !s.takeTurn() {
 		return r, false
 	}
 	r, s.last = s.last, sample{}
 	r.skipped, s.heldBack = s.heldBack-1, 0
 	return r, true
+}
+
+func (s *sampler) takeTurn() bool {
+	if time.Until(s.nextTurn) > 0 {
+		return false
+	}
+	if s.turns == nil {
+		s.turns, _ = ratelimit.New(samples, ratelimit.Options{MaxKeys: 1}) // these arguments are valid
+	}
+	turn := s.turns.Allow("")
+	s.nextTurn = time.Now().Add(turn.RetryAfter)
+	return turn.OK
 }
