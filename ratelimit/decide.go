@@ -199,8 +199,11 @@ func (s *shard) settle(c *Claim, pass bool) {
 
 // admitIfPlain is the common case of admit, kept small for speed.
 func (s *shard) admitIfPlain(e *entry, c *Claim) bool {
+	if c.Quota {
+		return false
+	}
 	debt, plain := s.plainDebt(e, c.Limit, c.Cost)
-	if !plain || c.Quota {
+	if !plain {
 		return false
 	}
 	e.amount, e.stamp = debt, s.latest

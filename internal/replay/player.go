@@ -149,7 +149,7 @@ func (p *player) playAll() error {
 func (p *player) play(e *accesslog.Entry) {
 	p.clock.advance(e.Start)
 	hostless := p.opts.Host == "" && e.Host == ""
-	e.Host = cmp.Or(p.opts.Host, e.Host, p.servers.defaultHost())
+	e.Host = cmp.Or(p.opts.Host, e.Host, p.servers.defaultHost)
 	s := p.servers.find(e)
 	if s == nil {
 		return

@@ -35,10 +35,11 @@ type server struct {
 type servers struct {
 	all                 []*server
 	httpPort, httpsPort int
-	// limitedSites holds the first host of each site that has a directive.
-	limitedSites []string
-	sites        int // with a directive or without
-	replayed     int // directives
+	// defaultHost is for requests that were logged with none: the first host of
+	// the first site that has a directive.
+	defaultHost string
+	sites       int // with a directive or without
+	replayed    int // directives
 }
 
 // newContext returns a Caddy context with the global zones and nothing else. Its
@@ -71,8 +72,8 @@ func loadServers(ctx caddy.Context, r *rules) (*servers, error) {
 			}
 			hosts := hostsOf(route)
 			s.hosts, sites[strings.Join(hosts, " ")] = append(s.hosts, hosts...), true
-			if len(hosts) > 0 && slices.ContainsFunc(route.HandlersRaw, leadsToDirective) && !slices.Contains(all.limitedSites, hosts[0]) {
-				all.limitedSites = append(all.limitedSites, hosts[0])
+			if len(hosts) > 0 && all.defaultHost == "" && slices.ContainsFunc(route.HandlersRaw, leadsToDirective) {
+				all.defaultHost = hosts[0]
 			}
 		}
 		if err := s.load(); err != nil {
@@ -96,9 +97,7 @@ func leadsToDirective(raw json.RawMessage) bool {
 
 func hostsOf(route *caddyhttp.Route) (all []string) {
 	for _, set := range route.MatcherSetsRaw {
-		var hosts []string
-		_ = json.Unmarshal(set["host"], &hosts) // loading the matcher reports a fault
-		all = append(all, hosts...)
+		all = append(all, decoded[[]string](set["host"])...) // loading the matcher reports a fault
 	}
 	return all
 }
@@ -134,14 +133,6 @@ func (s *server) hasSite(host string) bool {
 		}
 		return strings.EqualFold(pattern, host)
 	})
-}
-
-// defaultHost is the host of requests that were logged without one.
-func (ss *servers) defaultHost() string {
-	if len(ss.limitedSites) == 0 {
-		return ""
-	}
-	return ss.limitedSites[0]
 }
 
 // find returns nil for a request that no route would see. A log does not say
