@@ -80,12 +80,17 @@ func binary(t testing.TB) string {
 			return path
 		}
 	}
-	const missing = "neither redis-server nor valkey-server is in PATH"
-	if os.Getenv("CI") != "" {
-		t.Fatal(missing)
-	}
-	t.Skip(missing)
+	skipOutsideCI(t, "neither redis-server nor valkey-server is in PATH")
 	return ""
+}
+
+// skipOutsideCI ends a test that the machine cannot run. In CI that is a failure.
+func skipOutsideCI(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
 }
 
 // Ports lie below the range that systems give to outgoing connections, and are
