@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -96,6 +97,40 @@ func TestWarningsComeOncePerZone(t *testing.T) {
 		"used": "", "kept": "", "trusted": "", "direct": "", "late": "",
 	} {
 		s.expectWarning(zone, fix)
+	}
+}
+
+func TestConfigsOfTheOtherPluginWarnOfWhatDiffers(t *testing.T) {
+	t.Parallel()
+	s := start(t, site(`rate_limit {
+			zone everyone {
+				events 1
+				window 1h
+			}
+			jitter 20
+			storage file_system {
+				root unused
+			}
+		}
+		rate_limit {
+			zone fleet {
+				key {client_ip}
+				events 9
+				window 1h
+			}
+			distributed {
+				read_interval 5s
+			}
+		}
+		respond ok`))
+	oneBucket("/", s.client(), s.clientAt("127.0.0.2"))
+	s.stop()
+	s.expectWarning("everyone", `add "key ip"`)
+	s.expectWarning("fleet", "add to the global options: rate_limit { redis ")
+	for _, warning := range []string{"jitter 20 is read as 20%", "storage in rate_limit has no effect", "purge_age have no effect"} {
+		if !slices.ContainsFunc(s.logs(""), func(line logLine) bool { return strings.Contains(line.text("msg"), warning) }) {
+			t.Errorf("no warning says %q", warning)
+		}
 	}
 }
 
