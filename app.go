@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
+	"go.uber.org/zap"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/caddycompat"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/dashboard"
@@ -228,6 +229,7 @@ func (a *App) warnOfZones() {
 	for _, name := range a.overloads.Unknown() {
 		a.warnings.Warn(name, `rate_limit_overloaded finds no such capacity zone, so it never matches; add one, as in "rate_limit auto name app", and give the matcher its name`)
 	}
+	a.directives.WarnOfOpenTerms(a.warnings.OfOpenTerms)
 	for name := range a.Zones {
 		if _, used := a.used.Load(name); !used {
 			a.warnings.Warn(name, `no directive uses this global zone, so it limits nothing; add "rate_limit %s" to a site, or list it in a handler's "use"`, name)
@@ -252,6 +254,9 @@ func loadForReplay(ctx caddy.Context) (*replay.App, error) {
 	a.Redis, a.Persist = new(Redis), new(Persist)
 	link := func(opts zone.Options) *zone.Set {
 		a.linkOnce.Do(func() { a.linkTo(nil, opts) })
+		for _, z := range a.directives.Zones() {
+			z.Announcer.Logger = zap.NewNop() // or it would log thresholds
+		}
 		return a.zones
 	}
 	return &replay.App{Directives: &a.directives, Warnings: &a.warnings, Link: link}, nil
@@ -305,7 +310,9 @@ func (a *App) Stop() error {
 	if !caddy.Exiting() { // at an exit, the HTTP app may go on serving for long
 		a.stopBackground()
 	}
-	overload.End(a.zones)
+	if overload.End(a.zones); caddy.Exiting() { // while events can still be emitted
+		a.zones.AwaitThresholds()
+	}
 	if successor := zone.Live(); successor != a.zones {
 		a.zones.Flush(successor)
 		return nil
@@ -330,6 +337,7 @@ func (a *App) Cleanup() error {
 		if caddy.Exiting() && a.zones.HasQuota() { // only now are all requests over, or about to be cut off
 			gate.Finish()
 			a.redis.Flush()
+			a.zones.AwaitThresholds()
 			a.saver.Save(context.WithoutCancel(a.ctx), a.zones)
 		}
 		a.zones.Retire()

@@ -309,14 +309,13 @@ type draft struct {
 	start caddyfile.Token
 	seen  syntax.Seen
 
-	// These are kept as they were written until the zone is complete, because their
-	// meaning depends on its kind and its cost, which may come later.
-	amounts   map[string]string   // by option
+	// Like amounts, plans are kept as they were written until the zone is complete.
+	amounts   limits.Amounts
 	planWords map[string][]string // by plan
 }
 
 func newDraft(start caddyfile.Token) *draft {
-	return &draft{start: start, seen: syntax.Seen{}, amounts: map[string]string{}, planWords: map[string][]string{}}
+	return &draft{start: start, seen: syntax.Seen{}, amounts: limits.Amounts{}, planWords: map[string][]string{}}
 }
 
 func (z *draft) read(p syntax.Parser, option string) error {
@@ -330,12 +329,8 @@ func (z *draft) readName(p syntax.Parser, _ *string, example string) error {
 	return p.Text(&z.name, example)
 }
 
-// readAmount reads a count, a size or a duration.
 func (z *draft) readAmount(p syntax.Parser, into *int64, example string) error {
-	option := p.Val()
-	err := p.Amount(into, example)
-	z.amounts[option] = p.Val()
-	return err
+	return z.amounts.Read(p, into, example)
 }
 
 // readPlans reads "plans <placeholder> { <value> <limit> ... }".
@@ -373,10 +368,8 @@ func (z *draft) finish(name string) error {
 // finishAmounts checks the units of the amounts, and parses the plans.
 func (z *draft) finishAmounts() error {
 	limit := z.limit()
-	for _, option := range syntax.Names(z.amounts) {
-		if err := limit.CheckUnit(option, z.amounts[option]); err != nil {
-			return err
-		}
+	if err := z.amounts.Finish(limit); err != nil {
+		return err
 	}
 	for _, name := range syntax.Names(z.planWords) {
 		s, err := limit.ParseSize(z.planWords[name])

@@ -221,6 +221,11 @@ func (c *Zone) describe(z *zone.Zone) (options []string) {
 	} else if len(plans) > 0 {
 		options = append(options, "plans "+strings.Join(plans, ", "))
 	}
+	for _, o := range [][2]string{{"limit_from", c.LimitFrom}, {"period_start", c.PeriodStart}, {"overage", string(c.Overage)}, {"notify", strings.Join(c.Notify, " ")}} {
+		if o[1] != "" {
+			options = append(options, o[0]+" "+o[1])
+		}
+	}
 	if c.Wait != 0 {
 		options = append(options, "wait"+durations(c.Wait))
 	}

@@ -55,7 +55,7 @@ type Zone struct {
 	Concurrent int64 `json:"concurrent,omitempty"`
 
 	// The most in each period of the calendar, such as "10k/month". The periods
-	// are hour, day, week (from Monday), month and year.
+	// are hour, day, week (from Monday), month and year. A "lifetime" never renews.
 	Quota string `json:"quota,omitempty"`
 
 	// The time zone of the quota's calendar, such as "Europe/Berlin". Default: "UTC".
@@ -102,13 +102,32 @@ type Zone struct {
 	// Limits by the value of plan. Other values get the zone's own limit.
 	Plans map[string]*Plan `json:"plans,omitempty"`
 
+	// A placeholder whose value is the key's limit, written as a plan is in a Caddyfile,
+	// such as "5000r/m burst 200", "250k/month", "unlimited" or "0". It goes before plans.
+	LimitFrom string `json:"limit_from,omitempty"`
+
+	// A placeholder whose value is a date, an RFC 3339 time or Unix seconds, from which
+	// the key's periods of a quota run. Default: those of the calendar.
+	PeriodStart string `json:"period_start,omitempty"`
+
+	// What passes beyond a quota, and is counted: an amount, a share such as "20%", or "unlimited".
+	Overage Text `json:"overage,omitempty"`
+
+	// The shares of a quota, such as "80%", at which a key's use emits rate_limit_threshold.
+	Notify []string `json:"notify,omitempty"`
+
 	// The units that a request takes: a number or a placeholder. Or what its
 	// response shows: "response_header <name>", "response_bytes", "response_time"
-	// (in milliseconds) or "llm_tokens". Default: 1.
+	// (in milliseconds), "llm_tokens" or "llm_price". Default: 1.
 	Cost Text `json:"cost,omitempty"`
 
+	// What tokens cost under "llm_price". The first that matches the answer's model holds,
+	// and else the highest. Such a zone's integer fields are in millionths.
+	Prices []Price `json:"prices,omitempty"`
+
 	// What a request takes at its start, if its response shows the cost. Default: 1,
-	// but for llm_tokens a tenth of the limit, up to 1000.
+	// but for llm_tokens a tenth of the limit, up to 1000, and for llm_price a hundredth,
+	// up to 0.05.
 	Reserve int64 `json:"reserve,omitempty"`
 
 	// Only answers with these statuses count, such as 401 or "4xx". Default: all.
@@ -155,7 +174,7 @@ type Zone struct {
 	MaxKeys int `json:"max_keys,omitempty"`
 
 	// The most memory for the zone's keys, in bytes or with a unit. Default: "64MiB",
-	// or "256MiB" with show_keys.
+	// "256MiB" with show_keys, or "512MiB" with limit_from, period_start or notify.
 	MaxMemory Text `json:"max_memory,omitempty"`
 
 	matchers, priority caddyhttp.MatcherSets
@@ -176,6 +195,19 @@ type Plan struct {
 
 	// Requests on this plan are not counted.
 	Unlimited bool `json:"unlimited,omitempty"`
+}
+
+// A Price is what a million tokens cost, as decimals such as "0.25".
+type Price struct {
+	// The name of the model, in which * stands for any text.
+	Model string `json:"model"`
+
+	Input  Text `json:"input"`
+	Output Text `json:"output"`
+
+	// Input that is read from the model's cache, or written to it. Default: as other input.
+	Cached     Text `json:"cached,omitempty"`
+	CacheWrite Text `json:"cache_write,omitempty"`
 }
 
 // Distributed turns on counting in Redis. In JSON it is {} or true. Its fields
@@ -252,6 +284,12 @@ func (z *Zone) UnmarshalJSON(data []byte) error {
 // UnmarshalJSON implements json.Unmarshaler.
 func (p *Plan) UnmarshalJSON(data []byte) error {
 	type fields Plan
+	return syntax.DecodeJSON(data, (*fields)(p))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Price) UnmarshalJSON(data []byte) error {
+	type fields Price
 	return syntax.DecodeJSON(data, (*fields)(p))
 }
 

@@ -1,6 +1,7 @@
 package caddyratelimit
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -62,6 +63,11 @@ func (c *Zone) options(d *draft) table {
 		{name: "direction", value: syntax.Choice(&c.Direction, meter.Upload.String(), meter.Download.String()), kinds: bandwidths},
 		{name: "plans", value: syntax.Field(&c.Plan, d.readPlans, "{header.X-Plan}")},
 
+		{name: "limit_from", value: syntax.OnePlaceholder(&c.LimitFrom, "{header.X-Limit}")},
+		{name: "period_start", value: syntax.OnePlaceholder(&c.PeriodStart, "{header.X-Since}"), kinds: quotas, needs: periods},
+		{name: "overage", value: syntax.Word((*string)(&c.Overage), "20%"), kinds: billable, merge: mergeAccounts},
+		{name: "notify", value: syntax.Words(&c.Notify, "80% 100%"), kinds: billable},
+
 		{name: "capacity", value: syntax.Word((*string)(&c.Capacity), limits.Auto)},
 		{name: "min_capacity", value: syntax.Count(&c.MinCapacity, limits.MaxSlots, "4"), needs: autoCapacity},
 		{name: "max_capacity", value: syntax.Count(&c.MaxCapacity, limits.MaxSlots, "200"), needs: autoCapacity},
@@ -72,6 +78,7 @@ func (c *Zone) options(d *draft) table {
 		{name: "share_by", value: syntax.Template(&c.ShareBy, "{header.X-Fingerprint}"), kinds: capacities, needs: ipKey("tells a flood from visitors")},
 
 		{name: "cost", value: syntax.Field((*string)(&c.Cost), syntax.Parser.Cost, "5"), kinds: counting},
+		{name: "prices", value: syntax.Slice(&c.Prices, d.readPrices, ""), needs: costInMoney},
 		{name: "reserve", value: syntax.Field(&c.Reserve, d.readAmount, "1000"), needs: costFromResponse},
 		{name: "count_status", value: syntax.Words(&c.CountStatus, "401 403"), kinds: refunding},
 		{name: "count_response", value: syntax.ResponseMatchers(&c.CountResponse), kinds: refunding},
@@ -148,6 +155,7 @@ func allBut(kinds limits.Kind) scope { return scope{kinds, "%s does not work wit
 var (
 	buckets    = only(limits.Bucket|limits.Bandwidth, `%[1]s needs a rate, as in "rate 100r/m"; with events, concurrent or quota, the whole limit is the burst`)
 	quotas     = only(limits.Quota, `%[1]s needs a quota, as in "quota 10k/month"; no other limit follows the calendar`)
+	billable   = only(limits.Quota, `%[1]s needs a quota, as in "quota 10k/month"; remove it, or move it to a zone with one`)
 	bandwidths = only(limits.Bandwidth, `%[1]s needs a bandwidth, as in "bandwidth 5MB/s"`)
 	capacities = only(limits.Capacity, `%[1]s needs a zone with a capacity, as in "capacity auto" or "capacity 4"; remove it, or move it there`)
 
@@ -200,6 +208,14 @@ func costFromResponse(z *zone.Zone) string {
 	return unless(z.Cost.Source != 0, "needs a cost that comes from the response; add cost with one of: "+strings.Join(meter.Names, ", "))
 }
 
+func costInMoney(z *zone.Zone) string {
+	return unless(z.Cost.Source == meter.Price, `needs "cost llm_price"; add that, and write the limit in money, as in "quota 50.00/month"`)
+}
+
+func periods(z *zone.Zone) string {
+	return unless(z.HasPeriods(), "does not work with a lifetime, which has no periods; remove it")
+}
+
 func waiting(z *zone.Zone) string {
 	return unless(z.Patience() > 0, `needs wait; add how long to hold a request, as in "wait 2s"`)
 }
@@ -229,6 +245,8 @@ func mergeMaxWaiting(z, other *zone.Zone) {
 		c.MaxWaiting = max(c.MaxWaiting, other.Capacity.MaxWaiting)
 	}
 }
+
+func mergeAccounts(z, other *zone.Zone) { z.Accounts = cmp.Or(z.Accounts, other.Accounts) }
 
 func mergePass(z, other *zone.Zone) {
 	if c := z.Capacity; c != nil {
@@ -324,6 +342,22 @@ func onError(field *string) syntax.Value {
 func readHeaders(p syntax.Parser, into *[]string, _ string) error {
 	if *into = p.RemainingArgs(); len(*into) == 0 {
 		*into = []string{"x-ratelimit"}
+	}
+	return nil
+}
+
+// readPrices reads "prices { <price> ... }".
+func (z *draft) readPrices(p syntax.Parser, into *[]Price, _ string) error {
+	if !p.OpensBlock() {
+		return p.Err(`prices takes a block with a model on each line, as in "large-* 3 15"`)
+	}
+	for nesting := p.Nesting(); p.NextBlock(nesting); {
+		z.seen[limits.PriceOption(len(*into))] = p.Token()
+		line, err := limits.ReadPrice(p)
+		if err != nil {
+			return err
+		}
+		*into = append(*into, Price{line.Model, Text(line.Input), Text(line.Output), Text(line.Cached), Text(line.CacheWrite)})
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keying"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/limits"
@@ -30,6 +31,7 @@ const (
 	defaultAnswerWait   = 5 * time.Second
 	defaultCapacityWait = 5 * time.Second
 	showKeysMemory      = 256 << 20 // holds the default of max_keys, each with its text
+	accountsMemory      = 512 << 20 // and each with terms of its own
 	maxBanRepeats       = 20
 )
 
@@ -55,7 +57,7 @@ func (c *Zone) compile(name string, warner *warn.Warner) (*zone.Zone, error) {
 	}
 	// Each step may read what those before it have set.
 	for _, step := range []func(*zone.Zone) error{
-		c.compileLimit, c.compileKey, c.compileWait, c.compileCapacity, c.compilePlans, c.compileBans, c.compileBounds, options.checkNeeds,
+		c.compileLimit, c.compileKey, c.compileWait, c.compileCapacity, c.compilePlans, c.compileBans, c.compileBounds, c.compileAccounts, options.checkNeeds,
 	} {
 		if err := step(z); err != nil {
 			return nil, err
@@ -63,6 +65,9 @@ func (c *Zone) compile(name string, warner *warn.Warner) (*zone.Zone, error) {
 	}
 	if z.Capacity != nil {
 		z.Capacity.OnUnknown = warner.OfUnknown
+	}
+	if z.Accounts != nil {
+		z.Accounts.OnBadValue = warner.OfBadValue
 	}
 	z.Options = c.describe(z)
 	z.Keying, err = c.requestReader(z, warner)
@@ -87,8 +92,17 @@ func (c *Zone) compileLimit(z *zone.Zone) (err error) {
 	if z.Cost, err = meter.ParseCost(string(c.Cost)); err != nil {
 		return syntax.BadOption("cost", "%v", err)
 	}
+	if z.Cost.Source == meter.Price {
+		lines := make([]limits.Price, len(c.Prices))
+		for i, p := range c.Prices {
+			lines[i] = limits.Price{Model: p.Model, Input: string(p.Input), Output: string(p.Output), Cached: string(p.Cached), CacheWrite: string(p.CacheWrite)}
+		}
+		if z.Cost.Prices, err = limits.Prices(lines); err != nil {
+			return err
+		}
+	}
 	limit := c.limit()
-	z.Resized, z.ParseLimit = limit.Resized, limit.Parse
+	z.Resized, z.ParseLimit, z.ParseAmount = limit.Resized, limit.Parse, limit.ParseAmount
 	if z.Limit, z.LimitText, err = limit.Make(); err != nil {
 		return err
 	}
@@ -232,6 +246,8 @@ func (c *Zone) compileBounds(z *zone.Zone) (err error) {
 	switch {
 	case c.MaxMemory != "":
 		z.MaxMemory, err = syntax.MemorySize("max_memory", string(c.MaxMemory))
+	case c.LimitFrom != "" || c.PeriodStart != "" || len(c.Notify) > 0:
+		z.MaxMemory = accountsMemory
 	case c.ShowKeys:
 		z.MaxMemory = showKeysMemory
 	default:
@@ -240,14 +256,34 @@ func (c *Zone) compileBounds(z *zone.Zone) (err error) {
 	return err
 }
 
+func (c *Zone) compileAccounts(z *zone.Zone) (err error) {
+	if c.LimitFrom == "" && c.PeriodStart == "" && c.Overage == "" && len(c.Notify) == 0 {
+		return nil
+	}
+	opts := account.Options{
+		LimitFrom: syntax.Placeholder(c.LimitFrom), PeriodStart: syntax.Placeholder(c.PeriodStart),
+		Own: z.Limit, Parse: z.ParseLimit, OnThreshold: z.NoteThreshold,
+	}
+	if opts.Overage, err = account.ParseOverage(string(c.Overage), z.ParseAmount); err != nil {
+		return syntax.BadOption("overage", `overage takes an amount, a share such as 20%%, or unlimited: %v`, err)
+	}
+	if opts.Thresholds, err = account.ParseThresholds(c.Notify); err != nil {
+		return syntax.BadOption("notify", "notify: %v", err)
+	}
+	z.Accounts = account.NewRules(opts, z.MaxMemory)
+	return nil
+}
+
 // requestReader returns what reads the key, the plan and the cost of the zone's requests.
 func (c *Zone) requestReader(z *zone.Zone, warner *warn.Warner) (_ *keying.Reader, err error) {
 	opts := keying.Options{
-		Template:  z.Keys,
-		IfMissing: cmp.Or(c.IfMissing, keying.MissingIP),
-		PlanFrom:  syntax.Placeholder(c.Plan),
-		Plans:     z.Plans,
-		Warner:    warner,
+		Template:    z.Keys,
+		IfMissing:   cmp.Or(c.IfMissing, keying.MissingIP),
+		PlanFrom:    syntax.Placeholder(c.Plan),
+		Plans:       z.Plans,
+		LimitFrom:   syntax.Placeholder(c.LimitFrom),
+		PeriodStart: syntax.Placeholder(c.PeriodStart),
+		Warner:      warner,
 	}
 	if opts.Cost, opts.CostFrom, err = c.charge(z); err != nil {
 		return nil, err
@@ -278,6 +314,7 @@ func (c *Zone) charge(z *zone.Zone) (units int64, placeholder string, err error)
 }
 
 // checkFits refuses a charge that is above the zone's limit and those of all its plans.
+// Under limit_from, a key can have any limit.
 func checkFits(option string, units int64, z *zone.Zone) error {
 	largest := z.Size()
 	for _, plan := range z.Plans {
@@ -285,8 +322,9 @@ func checkFits(option string, units int64, z *zone.Zone) error {
 			largest = max(largest, plan.Size())
 		}
 	}
-	if units > largest {
-		return syntax.BadOption(option, "%s %d is above the limit of %d, so no request could pass; lower the %[1]s or raise the limit", option, units, largest)
+	if units > largest && (z.Accounts == nil || z.Accounts.LimitFrom == "") {
+		return syntax.BadOption(option, "%s %s is above the limit of %s, so no request could pass; lower the %[1]s or raise the limit",
+			option, z.Cost.Format(units), z.Cost.Format(largest))
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ func TestTheTermsOfBothPeriodsOutliveARestart(t *testing.T) {
 	must(next.table.Restore(snapshot, time.Minute, nil))
 	equal(t, "status", figures(next.status(Key{})), Status{
 		Used: 1, Remaining: 4, Plan: "free", PeriodStart: dated("2027-02-01T00:00:00Z"), Previous: 8, PreviousSize: 10, PreviousPlan: "pro",
+		PreviousStart: dated("2027-01-01T00:00:00Z"),
 	})
 }
 

@@ -106,6 +106,12 @@ func (tokenBucket) settle(s *shard, e *entry, _ *Limit, r receipt, refund int64)
 	e.amount = e.amount.minus(back)
 }
 
+func (tokenBucket) adjust(s *shard, e *entry, _ *Limit, by int64) {
+	own := s.limitOf(e)
+	s.charge(e, own, charge{units: max(by, 0)})
+	e.amount = e.amount.minus(own.units(max(-by, 0)))
+}
+
 func (tokenBucket) restore(size, count, period int64) (*Limit, error) {
 	return TokenBucket(count, time.Duration(period), size)
 }

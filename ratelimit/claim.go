@@ -38,6 +38,8 @@ type Demand struct {
 	Label string
 	// Plan names the terms of a quota, for [Status] to show with each period.
 	Plan string
+	// Account is nil for a key that needs nothing but its limit.
+	Account *Account
 
 	// Open makes the charge an open reservation: its real cost is not yet known.
 	// The claim must then be settled or returned. Until it is, it counts against
@@ -174,9 +176,10 @@ func (c *Claim) Settle(cost int64) {
 		s.tidy(e)
 	}
 	s.chargeLate(&c.Demand, hash, cost-c.receipt.units)
-	if c.Label != "" { // the key may have been reset meanwhile
+	if c.Label != "" || c.Account != nil {
 		if e := s.find(c.Key, hash); e != nil {
-			s.keepLabel(e, c.Label)
+			s.keepLabel(e, c.Label) // the key may have been reset meanwhile
+			s.reportThresholds(e, c.Account)
 			s.account(e, c.Limit)
 		}
 	}

@@ -88,7 +88,7 @@ func (claims Claims) admitIfPlain() bool {
 	}
 	for i, c := range claims {
 		debt, plain := c.shard.plainDebt(c.entry, c.Limit, c.Cost)
-		if debts[i] = debt; !plain || !c.isPlain() {
+		if debts[i] = debt; !plain || !c.isPlain() || c.Account != nil && !c.shard.hasNoNews(c.entry, c.Account) {
 			return false
 		}
 	}
@@ -167,14 +167,14 @@ func (claims Claims) costOn(c *Claim) (cost int64) {
 // promised to others. A queued claim counts in Table.waiting from here on.
 func (s *shard) check(c *Claim, promised int64) {
 	e := c.entry
+	size := c.Ceiling() - promised
 	if c.units = c.Cost; e != nil {
-		if _, plain := s.plainDebt(e, c.Limit, c.Cost); plain && promised == 0 && c.Ahead <= 0 {
+		if _, plain := s.plainDebt(e, c.Limit, c.Cost); plain && size == c.Limit.size && c.Ahead <= 0 {
 			return
 		}
 		s.adopt(e, c.Limit)
 		s.dispatch(e)
 	}
-	size := c.Limit.size - promised
 	if c.Open && c.Estimate && c.Limit.kind == KindQuota {
 		left := size - min(max(c.Ahead, 0), MaxSize)
 		if e != nil {
@@ -266,27 +266,26 @@ func (s *shard) apply(c *Claim, pass bool) {
 	}
 	e := c.entry
 	if c.Deferred || c.OK && (!pass || c.Cost <= 0) {
-		c.Remaining = c.Limit.size
+		c.Remaining = c.Ceiling()
 		if e != nil && (c.Quota || c.Deferred) {
-			c.Remaining, c.Reset = s.quota(e, c.Limit)
+			c.Remaining, c.Reset = s.quota(e, c.Limit, c.Ceiling())
+		}
+		if pass && c.Account != nil && (e != nil || c.Account.Terms != "") {
+			s.account(s.enter(c), c.Limit)
 		}
 		return
 	}
 	if c.OK && !c.Queued && s.admitIfPlain(e, c) {
 		return
 	}
-	if e == nil {
-		e = s.insert(c.Key, c.hash, c.Limit)
-	}
-	s.adopt(e, c.Limit)
-	s.keepLabel(e, c.Label)
-	if c.OK {
+	e = s.enter(c)
+	if s.adopt(e, c.Limit); c.OK {
 		c.Cost = c.units
 		s.admit(e, c)
 	} else {
 		if counts := c.Limit.kind == KindQuota && c.Cost > 0; counts && pass { // so it is a monitor
 			s.admit(e, c)
-		} else if counts {
+		} else if counts && c.Ceiling() > 0 {
 			s.charge(e, c.Limit, charge{plan: c.Plan}) // so that the key shows the terms that refuse it
 		}
 		if c.Ban > 0 && !c.Monitor && !c.Banned && !c.Pending && !c.queueFull && !s.sparedByEstimate(e, c) {
@@ -294,19 +293,31 @@ func (s *shard) apply(c *Claim, pass bool) {
 			c.NewBan, c.BanLength = true, s.banLeft(e)
 			s.dispatch(e)
 		}
-		s.refuse(e, c.Limit, &c.Outcome)
+		s.refuse(e, c.Limit, c.Ceiling(), &c.Outcome)
 	}
+	s.reportThresholds(e, c.Account)
 	s.account(e, c.Limit)
+}
+
+// enter returns the entry of a claim's key, with the claim's label and terms.
+func (s *shard) enter(c *Claim) *entry {
+	e := c.entry
+	if e == nil {
+		e = s.insert(c.Key, c.hash, c.Limit, c.terms() != "")
+	}
+	s.keepLabel(e, c.Label)
+	s.keepTerms(e, &c.Demand)
+	return e
 }
 
 // sparedByEstimate reports whether the key may be refused only for a wrong guess.
 func (s *shard) sparedByEstimate(e *entry, c *Claim) bool {
-	return c.Open && c.Estimate && c.Limit.algorithm().settled(s, e, c.Limit) < c.Limit.size
+	return c.Open && c.Estimate && c.Limit.algorithm().settled(s, e, c.Limit) < c.Ceiling()
 }
 
 // admitIfPlain is the common case of admit, kept small for speed.
 func (s *shard) admitIfPlain(e *entry, c *Claim) bool {
-	if !c.isPlain() {
+	if !c.isPlain() || c.Account != nil && !s.hasNoNews(e, c.Account) {
 		return false
 	}
 	if debt, plain := s.plainDebt(e, c.Limit, c.Cost); plain {
@@ -347,16 +358,16 @@ func (s *shard) admit(e *entry, c *Claim) {
 		s.dispatch(e) // a claim can overtake waiters only if the limit was raised, so wake them too
 	}
 	if c.Quota {
-		c.Remaining, c.Reset = s.quota(e, c.Limit)
+		c.Remaining, c.Reset = s.quota(e, c.Limit, c.Ceiling())
 	}
 }
 
 // refuse counts a refusal against e, and completes its outcome.
-func (s *shard) refuse(e *entry, limit *Limit, out *Outcome) {
+func (s *shard) refuse(e *entry, limit *Limit, ceiling int64, out *Outcome) {
 	d := s.detailOf(e)
 	d.refusals++
 	out.Unlabeled = d.label == ""
-	out.Remaining, out.Reset = s.quota(e, limit)
+	out.Remaining, out.Reset = s.quota(e, limit, ceiling)
 	if ban := s.banLeft(e); ban > 0 {
 		out.Banned, out.RetryAfter = true, max(out.RetryAfter, ban)
 		out.Remaining, out.Reset = 0, max(out.Reset, ban)

@@ -24,8 +24,9 @@ type detail struct {
 // A rareDetail is the state that few keys need even among those with a detail.
 type rareDetail struct {
 	queue      *queue
-	terms      *terms // the key's own, if its shard has no number left for them
-	forgivenAt int64  // when the key's earlier bans stop counting
+	terms      *terms // the key's own, if they have no number
+	account    *account
+	forgivenAt int64 // when the key's earlier bans stop counting
 }
 
 // rarities returns a copy of d's rare detail, or the zero one.
@@ -45,21 +46,23 @@ func (d *detail) setRarities(rare rareDetail) {
 
 func (d *detail) setQueue(q *queue) {
 	rare := d.rarities()
-	d.setRarities(rareDetail{q, rare.terms, rare.forgivenAt})
+	rare.queue = q
+	d.setRarities(rare)
 }
 
 func (d *detail) setTerms(own *terms) {
 	rare := d.rarities()
-	d.setRarities(rareDetail{rare.queue, own, rare.forgivenAt})
+	rare.terms = own
+	d.setRarities(rare)
 }
 
 // setBans records how many bans count against the key, and until when.
 func (d *detail) setBans(bans uint8, forgivenAt int64) {
 	rare := d.rarities()
-	if d.bans = bans; bans == 0 {
-		forgivenAt = 0
+	if d.bans, rare.forgivenAt = bans, forgivenAt; bans == 0 {
+		rare.forgivenAt = 0
 	}
-	d.setRarities(rareDetail{rare.queue, rare.terms, forgivenAt})
+	d.setRarities(rare)
 }
 
 // isEmpty reports whether the key would be the same without d.
@@ -72,14 +75,25 @@ func (d *detail) isEmpty() bool {
 const (
 	bytesPerKey    = 64 // the entry, and its share of the vacant ones
 	bytesPerDetail = 112
-	bytesPerRarity = 24 // a rareDetail
+	bytesPerRarity = 32 // a rareDetail
 	bytesPerMark   = 16
+
+	bytesPerAccount    = 96
+	bytesPerTerms      = 96 // with their limit
+	bytesPerAdjustment = 40
 )
 
 func (d *detail) weight() int {
 	weight := bytesPerDetail + bytesPerMark*cap(d.events.marks) + len(d.label)
-	if d.bans > 0 { // a queue is too brief to count, and terms too rare
+	rare := d.rarities()
+	if d.bans > 0 || rare.account != nil || rare.terms != nil { // a queue is too brief to count
 		weight += bytesPerRarity
+	}
+	if rare.terms != nil {
+		weight += bytesPerTerms
+	}
+	if a := rare.account; a != nil {
+		weight += bytesPerAccount + len(a.terms) + bytesPerAdjustment*len(a.adjustments)
 	}
 	return weight
 }

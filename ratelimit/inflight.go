@@ -37,6 +37,9 @@ func (inFlight) settle(_ *shard, e *entry, _ *Limit, r receipt, _ int64) {
 	e.amount = e.amount.minus(uint128{lo: uint64(r.units)})
 }
 
+// Only their work can free slots.
+func (inFlight) adjust(*shard, *entry, *Limit, int64) {}
+
 func (inFlight) restore(size, _, _ int64) (*Limit, error) { return InFlight(size) }
 
 func (inFlight) holds(rec record) bool { return len(rec.marks) == 0 && rec.amount.isZero() }

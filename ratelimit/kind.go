@@ -37,6 +37,8 @@ type algorithm interface {
 	charge(s *shard, e *entry, limit *Limit, c charge) (at int64)
 	// settle ends a charge that was made under limit, and takes back refund units.
 	settle(s *shard, e *entry, limit *Limit, r receipt, refund int64)
+	// adjust changes what e has used. It is never asked to take back more than is settled.
+	adjust(s *shard, e *entry, limit *Limit, by int64)
 
 	// restore makes a limit from its fields in a snapshot.
 	restore(size, count, period int64) (*Limit, error)

@@ -19,7 +19,8 @@ type Limit struct {
 	size int64
 
 	// A bucket refills count tokens per period, in lowest terms. A window is
-	// one period long. Periods are in nanoseconds, but a quota's is a [Period].
+	// one period long. Periods are in nanoseconds, but a quota's is a [Period], and
+	// its count is its offset in seconds.
 	count, period int64
 	calendar      *calendar // a quota's
 }
@@ -32,7 +33,8 @@ func (l *Limit) Kind() Kind { return l.kind }
 func (l *Limit) Size() int64 { return l.size }
 
 // Window returns how long an exhausted key takes to get its whole size back.
-// It is zero for an in-flight limit, and the usual length of a quota's period.
+// It is zero for an in-flight limit, the usual length of a quota's period, and
+// [Never] for a [Lifetime].
 func (l *Limit) Window() time.Duration {
 	if l.kind == 0 {
 		return 0

@@ -139,7 +139,7 @@ func (l *Limiter) Remaining(key string) (remaining int64, reset time.Duration) {
 	s, hash := l.table.lock(k)
 	defer s.mu.Unlock()
 	if e := s.find(k, hash); e != nil {
-		return s.quota(e, l.limit)
+		return s.quota(e, l.limit, l.limit.size)
 	}
 	return l.limit.size, 0
 }

@@ -23,14 +23,18 @@ type Status struct {
 	Limit *Limit
 	// Used is what counts against the limit. In debt, it is above the limit.
 	Used int64
+	// Terms are those of the key's last [Account].
+	Terms string
 
-	// The rest is for a quota. Plan is that of the key's last demand.
+	// The rest is for a quota. Plan is that of the key's last demand. The periods have the
+	// key's own offset, and under [Lifetime] there are none.
 	Plan        string
 	PeriodStart time.Time
 	// Previous is what the key used in the period before. If it used any, its last
 	// demand in that period had a quota of PreviousSize, and PreviousPlan.
 	Previous, PreviousSize int64
 	PreviousPlan           string
+	PreviousStart          time.Time
 }
 
 // Inspect returns a key's status and whether the table knows the key. It spends
@@ -78,12 +82,14 @@ func (s *shard) status(e *entry, choose func(last *Limit) *Limit) Status {
 	if choose != nil {
 		limit = cmp.Or(choose(limit), limit)
 	}
-	status := Status{Key: e.key(), Limit: limit, Label: d.label, Ban: s.banLeft(e), Refusals: d.refusals}
+	status := Status{Key: e.key(), Limit: limit, Label: d.label, Ban: s.banLeft(e), Refusals: d.refusals, Terms: s.accountOf(e).terms}
 	if status.Used = s.used(e, limit); status.Ban == 0 {
 		status.Remaining = max(limit.size-status.Used, 0)
 	}
 	if own := s.limitOf(e); own.kind != limit.kind {
 		limit = own
+	} else if limit.shiftsFrom(own) {
+		limit = new(s.inOwnPeriods(e, limit))
 	}
 	if limit.kind == KindQuota {
 		s.describePeriods(&status, e, limit)
@@ -143,7 +149,7 @@ func (s *shard) reset(e *entry, current *Limit) {
 	case !own.countsSlots():
 		s.clearUsage(e)
 	}
-	if s.rank(e, nil).standing == asNew {
+	if s.canForget(e, nil) {
 		s.remove(e)
 	}
 }
@@ -154,7 +160,7 @@ func (s *shard) reset(e *entry, current *Limit) {
 // It may be nil where limits do not change.
 func (t *Table) Sweep(current *Limit) (swept int) {
 	t.walk(func(s *shard, e *entry) {
-		if s.rank(e, current).standing == asNew {
+		if s.forgetAdjustments(e); s.canForget(e, current) {
 			s.remove(e)
 			swept++
 		}

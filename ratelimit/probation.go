@@ -19,10 +19,11 @@ type turnover struct {
 	byKeys, byBytes float32 // how far that generation has come, from 0 to 1
 	lastEvicted     rank
 
-	// The wall clock's last reading, and the shard's time then. They are here since
-	// a shard without keys needs none.
-	wallTime time.Time
-	wallRead int64
+	// The wall clock's last reading, the shard's time then, and a quota's period. They
+	// are here since a shard without keys needs none.
+	wallTime  time.Time
+	wallRead  int64
+	knownSpan knownSpan
 }
 
 // takeIn notes that the shard has taken in new keys and bytes.

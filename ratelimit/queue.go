@@ -142,7 +142,7 @@ func (s *shard) serveFirst(e *entry, q *queue) time.Duration {
 func (s *shard) refuseWaiter(e *entry, w *waiter) {
 	s.refundWaiter(e, w)
 	w.refused = true
-	s.refuse(e, s.limitOf(e), &w.outcome)
+	s.refuse(e, s.limitOf(e), s.limitOf(e).size, &w.outcome)
 }
 
 func (s *shard) wakeAfter(key Key, q *queue, wait time.Duration) {

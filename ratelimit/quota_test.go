@@ -61,7 +61,7 @@ func TestAQuotaStartsAnewWithTheCalendar(t *testing.T) {
 func TestQuotaNamesWhatIsWrong(t *testing.T) {
 	for cause, err := range map[string]error{
 		"count":        second(Quota(0, Day, "")),
-		"period":       second(Quota(1, Year+1, "")),
+		"period":       second(Quota(1, Lifetime+1, "")),
 		"Europe/Berln": second(Quota(1, Day, "Europe/Berln")),
 	} {
 		if err == nil || !strings.Contains(err.Error(), cause) {
@@ -143,7 +143,10 @@ func TestQuotasAndTheirLabelsOutliveARestart(t *testing.T) {
 	next := quotaAt(t, "2027-02-01T00:01:00+01:00", f.limit)
 	equal(t, "restored", must(next.table.Restore(snapshot, 2*time.Minute, nil)), 2)
 	status, _ := next.table.Inspect(client(1), nil)
-	equal(t, "status", figures(status), Status{Key: client(1), Label: "acme", Remaining: 10, Previous: 10, PreviousSize: 10, PeriodStart: dated("2027-01-31T23:00:00Z")})
+	equal(t, "status", figures(status), Status{
+		Key: client(1), Label: "acme", Remaining: 10, Previous: 10, PreviousSize: 10,
+		PeriodStart: dated("2027-01-31T23:00:00Z"), PreviousStart: dated("2026-12-31T23:00:00Z"),
+	})
 	equal(t, "a label that SetLabel gave", next.status(client(2)).Label, "")
 	for cut := 1; cut < len(snapshot); cut++ {
 		if n, err := must(NewTable(Options{Clock: f.fakeClock})).Restore(snapshot[:cut], 0, nil); n == 2 {
@@ -154,7 +157,7 @@ func TestQuotasAndTheirLabelsOutliveARestart(t *testing.T) {
 
 func TestAnAccountIsPackedWhole(t *testing.T) {
 	forSeeds(t, 200, func(random *rand.Rand) {
-		a := account{pick[int64](random, 1, MaxSize), random.Int64N(MaxSize), pick(random, lastTick, random.Int64N(lastTick))}
+		a := balance{pick[int64](random, 1, MaxSize), random.Int64N(MaxSize), pick(random, lastTick, random.Int64N(lastTick))}
 		equal(t, "account", unpack(a.pack()), a)
 		equal(t, "fits a snapshot", a.pack().hi <= maxAge, true)
 	})

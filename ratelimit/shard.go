@@ -104,11 +104,11 @@ func (s *shard) findOrInsert(key Key, hash uint64, limit *Limit) *entry {
 	if e := s.find(key, hash); e != nil {
 		return e
 	}
-	return s.insert(key, hash, limit)
+	return s.insert(key, hash, limit, false)
 }
 
 // insert makes room for a new key by evicting others.
-func (s *shard) insert(key Key, hash uint64, limit *Limit) *entry {
+func (s *shard) insert(key Key, hash uint64, limit *Limit, withAccount bool) *entry {
 	if s.turnover == nil {
 		s.turnover = new(turnover)
 	}
@@ -125,7 +125,9 @@ func (s *shard) insert(key Key, hash uint64, limit *Limit) *entry {
 	s.move(position+1, position, vacancy-position)
 	e := &s.entries[position]
 	*e, s.born[position] = entry{hi: key.hi, lo: key.lo, form: key.form, stamp: s.latest, terms: unnumbered}, s.generation
-	s.takeIn(1, bytesPerKey)
+	if s.takeIn(1, bytesPerKey); withAccount {
+		s.openAccount(e)
+	}
 	s.assignTerms(e, terms{limit: limit})
 	return e
 }

@@ -137,7 +137,7 @@ func TestDamagedSnapshots(t *testing.T) {
 	}
 	equal(t, "cuts between records", clean, 4)
 
-	if _, err := restore([]byte{4}); err == nil || !strings.Contains(err.Error(), "has format 4, and this release reads 1 to 3") {
+	if _, err := restore([]byte{5}); err == nil || !strings.Contains(err.Error(), "has format 5, and this release reads 1 to 4") {
 		t.Errorf("a newer format: %v", err)
 	}
 	for name, record := range map[string][]byte{

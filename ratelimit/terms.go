@@ -62,25 +62,37 @@ func (s *shard) setLimit(e *entry, limit *Limit) {
 	}
 }
 
+// assignTerms keeps the terms of a key with an account in its detail, where they count
+// against the table's memory. Each such key may have terms that no other has.
 func (s *shard) assignTerms(e *entry, assigned terms) {
-	t := &s.terms
-	number, known := t.find(assigned)
-	if !known {
-		if len(t.byNumber) >= t.packAt {
-			s.packTerms()
+	own := s.peek(e).rarities().terms
+	if e.terms = unnumbered; s.accountOf(e) == &noAccount {
+		e.terms = s.number(assigned)
+	}
+	switch {
+	case e.terms != unnumbered:
+		if own != nil {
+			s.detailOf(e).setTerms(nil)
 		}
-		assigned.plan = strings.Clone(assigned.plan) // it may be part of a request
-		number = t.add(assigned)
+	case own != nil && own.plan == assigned.plan:
+		own.limit, own.previous = assigned.limit, assigned.previous
+	default:
+		s.detailOf(e).setTerms(&terms{assigned.limit, strings.Clone(assigned.plan), assigned.previous})
 	}
-	if e.terms = number; number == unnumbered {
-		s.detailOf(e).setTerms(new(assigned))
-		s.reweigh(e)
-		return
+}
+
+// number returns the number of terms, or unnumbered if there is none left.
+func (s *shard) number(wanted terms) uint16 {
+	t := &s.terms
+	if number, known := t.find(wanted); known {
+		t.byNumber[number].limit = wanted.limit // so that the next comparison is of pointers
+		return number
 	}
-	t.byNumber[number].limit = assigned.limit // so that the next comparison is of pointers
-	if s.peek(e).rarities().terms != nil {
-		s.detailOf(e).setTerms(nil)
+	if len(t.byNumber) >= t.packAt {
+		s.packTerms()
 	}
+	wanted.plan = strings.Clone(wanted.plan) // it may be part of a request
+	return t.add(wanted)
 }
 
 func (t *termsTable) find(wanted terms) (number uint16, known bool) {

@@ -96,6 +96,14 @@ func (t *timeline) shift(from int, n int64) {
 // them.
 func (t *timeline) dropBefore(at int64) int64 { return t.drop(t.search(at)) }
 
+// dropOldest forgets the n oldest events. The timeline must hold as many.
+func (t *timeline) dropOldest(n int64) {
+	live := t.live()
+	whole := sort.Search(len(live), func(i int) bool { return live[i].total-t.base > n })
+	part := n - t.drop(t.start+whole)
+	t.base += part
+}
+
 // drop forgets the marks before index i, and counts their events.
 func (t *timeline) drop(i int) int64 {
 	dropped := t.before(i) - t.base

@@ -28,13 +28,13 @@ func (s *shard) until(e *entry, limit *Limit, n int64) time.Duration {
 	return limit.algorithm().until(s, e, limit, n)
 }
 
-// quota returns the units that e has left, and how long until it has more.
-func (s *shard) quota(e *entry, limit *Limit) (remaining int64, reset time.Duration) {
-	used := min(s.used(e, limit), limit.size)
+// quota returns the units that e has left below a ceiling, and how long until it has more.
+func (s *shard) quota(e *entry, limit *Limit, ceiling int64) (remaining int64, reset time.Duration) {
+	used := min(s.used(e, limit), ceiling)
 	if used > 0 {
 		reset = s.until(e, limit, used-1)
 	}
-	return limit.size - used, reset
+	return ceiling - used, reset
 }
 
 // charge adds to what e has used, whether or not the limit allows it.

@@ -145,6 +145,20 @@ func (slidingWindow) settle(s *shard, e *entry, limit *Limit, r receipt, refund 
 	}
 }
 
+// adjust takes back the oldest events, since the newest may be open reservations.
+func (slidingWindow) adjust(s *shard, e *entry, limit *Limit, by int64) {
+	switch {
+	case by > 0:
+		s.charge(e, limit, charge{units: by})
+	case !e.amount.isZero():
+		e.amount = e.amount.minus(uint128{lo: uint64(-by)})
+	case by < 0:
+		events := &s.detailOf(e).events
+		events.dropBefore(windowStart(s.latest, limit.period))
+		events.dropOldest(-by)
+	}
+}
+
 func (slidingWindow) restore(size, _, period int64) (*Limit, error) {
 	return SlidingWindow(size, time.Duration(period))
 }

@@ -32,6 +32,7 @@ const (
 	InspectPath = "/rate_limit/inspect"
 	ResetPath   = "/rate_limit/reset"
 	BanPath     = "/rate_limit/ban"
+	AdjustPath  = "/rate_limit/adjust"
 	ExportPath  = "/rate_limit/export"
 
 	OverridesPath = "/rate_limit/overrides"
@@ -51,6 +52,7 @@ func routes(directives explain.Directives) []caddy.AdminRoute {
 		route(InspectPath, methods{http.MethodPost: answer(inspect)}),
 		route(ResetPath, methods{http.MethodPost: answer(reset)}),
 		route(BanPath, methods{http.MethodPost: answer(ban)}),
+		route(AdjustPath, methods{http.MethodPost: answer(adjust)}),
 		route(ExportPath, methods{http.MethodGet: exportZone}),
 		route(ExplainPath, methods{http.MethodPost: answer(explainWith(directives))}),
 		route(OverridesPath, methods{
@@ -96,7 +98,8 @@ func withStatus(err error) error {
 	switch {
 	case errors.Is(err, operate.ErrUnknownID), errors.Is(err, operate.ErrUnknownKey), errors.Is(err, override.ErrUnknownID):
 		return failure(http.StatusNotFound, "%w", err)
-	case errors.Is(err, operate.ErrBadKey), errors.Is(err, operate.ErrMonitor), errors.Is(err, override.ErrTooMany), errors.Is(err, explain.ErrBadRequest):
+	case errors.Is(err, operate.ErrBadKey), errors.Is(err, operate.ErrMonitor), errors.Is(err, operate.ErrBadAdjustment),
+		errors.Is(err, override.ErrTooMany), errors.Is(err, explain.ErrBadRequest):
 		return failure(http.StatusBadRequest, "%w", err)
 	}
 	return failure(http.StatusServiceUnavailable, "%w", err) // Redis or the storage has failed

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/terminal"
 )
 
@@ -56,13 +58,17 @@ func appendCSV(line []byte, u listing.Usage) []byte {
 		u.Key += " (sent no key)"
 	}
 	var limit, start string
-	if u.Limit > 0 {
-		limit = strconv.FormatInt(u.Limit, 10)
+	format := func(n int64) string { return strconv.FormatInt(n, 10) }
+	if u.Unit == meter.MoneyUnit {
+		format = rate.FormatMoney
+	}
+	if !u.Unlimited {
+		limit = format(u.Limit)
 	}
 	if !u.PeriodStart.IsZero() {
 		start = u.PeriodStart.Format(time.RFC3339)
 	}
-	return fmt.Appendf(line, "%s,%d,%s,%s,%s\n", textCell(u.Key), u.Used, limit, textCell(u.Plan), start)
+	return fmt.Appendf(line, "%s,%s,%s,%s,%s\n", textCell(u.Key), format(u.Used), limit, textCell(u.Plan), start)
 }
 
 func appendJSON(line []byte, u listing.Usage) []byte {

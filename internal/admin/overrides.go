@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
-
 	"github.com/caddyratelimit/caddy-ratelimit/internal/operate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/override"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
@@ -81,11 +79,8 @@ func addOverrides(r *http.Request) ([]override.Listing, error) {
 	}
 	overrides := make([]*override.Override, len(requests))
 	for i := range requests {
-		if overrides[i], err = requests[i].resolve(r.Context()); err != nil && len(requests) > 1 {
-			cause, _ := errors.AsType[caddy.APIError](withStatus(err))
-			return nil, failure(cause.HTTPStatus, "override %d of %d: %w", i+1, len(requests), cause.Err)
-		} else if err != nil {
-			return nil, err
+		if overrides[i], err = requests[i].resolve(r.Context()); err != nil {
+			return nil, inList("override", i, len(requests), err)
 		}
 	}
 	listings, err := changed(live, live.Overrides.Add(r.Context(), overrides...), overrides...)

@@ -15,9 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/admin"
-	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/override"
-	"github.com/caddyratelimit/caddy-ratelimit/internal/terminal"
 )
 
 const keyHelp = `
@@ -33,7 +31,7 @@ func AddAdminCommands(parent *cobra.Command) {
 	// Without these, cobra answers a misspelt command with its help and success.
 	parent.Args = cobra.NoArgs
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	parent.AddCommand(zonesCommand(), loadCommand(), topCommand(), inspectCommand(), resetCommand(), banCommand(), exportCommand(), explainCommand())
+	parent.AddCommand(zonesCommand(), loadCommand(), topCommand(), inspectCommand(), resetCommand(), banCommand(), adjustCommand(), exportCommand(), explainCommand())
 	parent.AddCommand(
 		networksCommand(override.Block, "Has every directive refuse addresses with 403"),
 		networksCommand(override.Allow, "Has no zone count addresses; the longer prefix wins over a block"),
@@ -144,15 +142,7 @@ func (c *client) act(path string, req admin.Request) (err error) {
 	if req.Key, err = c.readKey(req.Key); err != nil {
 		return err
 	}
-	return show(c, post(path, req), func(row listing.Row) terminal.Table {
-		t := rowsTable([]listing.Row{row})
-		if row.Unknown && row.Load != nil {
-			t.Notes = []string{"The zone's sample of the last minute lacks this key: it sent nothing, or a very small share."}
-		} else if row.Unknown {
-			t.Notes = []string{"This key is unknown to the zone: it has no counts and no ban there."}
-		}
-		return t
-	})
+	return show(c, post(path, req), keyTable)
 }
 
 // readKey takes the key from standard input if the argument is "-".

@@ -49,8 +49,11 @@ func explanationTable(e explain.Explanation) terminal.Table {
 		if z.ShareBy != "" {
 			t.Notes = append(t.Notes, fmt.Sprintf("In zone %q, its share_by is %q.", z.Zone, z.ShareBy))
 		}
+		if facts := accountText(z.Row); facts != "" {
+			t.Notes = append(t.Notes, fmt.Sprintf("In zone %q, it has %s.", z.Zone, facts))
+		}
 		limit, remaining := amount(z.Limit, z.Unit), amount(z.Remaining, z.Unit)
-		if z.Limit == 0 {
+		if z.Limit == 0 && !z.NoRetry {
 			limit, remaining = "-", "-"
 		}
 		t.Rows = append(t.Rows, []string{z.Zone, cmp.Or(keyText(z.Row), "-"), cmp.Or(z.Plan, "-"), cmp.Or(z.Override, "-"), limit, remaining, outcome})

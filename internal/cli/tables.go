@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/terminal"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
@@ -50,6 +52,8 @@ func rowsTable(rows []listing.Row) terminal.Table {
 		retryAfter, banned, limit, plan := "-", "no", amount(row.Limit, row.Unit), cmp.Or(row.Plan, "-")
 		if row.RetryAfter > 0 {
 			retryAfter = seconds(row.RetryAfter)
+		} else if row.NoRetry {
+			retryAfter = "never"
 		}
 		if row.Banned {
 			banned = "yes, for " + seconds(row.BanLeft)
@@ -78,6 +82,36 @@ func rowsTable(rows []listing.Row) terminal.Table {
 	return t
 }
 
+// keyTable shows one key, with what a list has no room for.
+func keyTable(row listing.Row) terminal.Table {
+	t := rowsTable([]listing.Row{row})
+	if row.Unknown && row.Load != nil {
+		t.Notes = []string{"The zone's sample of the last minute lacks this key: it sent nothing, or a very small share."}
+	} else if row.Unknown {
+		t.Notes = []string{"This key is unknown to the zone: it has no counts and no ban there."}
+	}
+	if facts := accountText(row); facts != "" {
+		t.Notes = append(t.Notes, "It has "+facts+".")
+	}
+	return t
+}
+
+func accountText(row listing.Row) string {
+	var facts []string
+	if row.LimitFrom != "" {
+		facts = append(facts, fmt.Sprintf("limit_from %q", row.LimitFrom))
+	}
+	if row.OverageUnlimited {
+		facts = append(facts, "unlimited overage")
+	} else if row.Overage > 0 {
+		facts = append(facts, "an overage of up to "+amount(row.Overage, row.Unit))
+	}
+	if !row.PeriodStart.IsZero() {
+		facts = append(facts, "a period that began at "+row.PeriodStart.Format(time.RFC3339))
+	}
+	return english.OxfordWordSeries(facts, "and")
+}
+
 func bannedTable(rows []listing.Row) terminal.Table {
 	t := rowsTable(rows)
 	t.Empty = "No key is banned."
@@ -99,6 +133,8 @@ func amount(n int64, unit string) string {
 	switch unit {
 	case "bytes":
 		return humanize.Bytes(uint64(n))
+	case meter.MoneyUnit:
+		return rate.FormatMoney(n)
 	case "milliseconds":
 		return fmt.Sprint(n, "ms")
 	}

@@ -86,7 +86,7 @@ func Explain(ctx context.Context, req Request, directives Directives) (Explanati
 		r = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), discard{http.Header{}}, server)
 		e = Explanation{Outcome: Allowed, Zones: []Zone{}}
 		e.Client, _ = caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-		w := walk{Explanation: &e, server: server, directives: directives, r: r}
+		w := walk{Explanation: &e, server: server, directives: directives, r: r, given: r.Header.Clone()}
 		if w.routes(server.Routes); w.err != nil || len(e.Zones) > 0 || e.Override != nil {
 			return e, w.err
 		}

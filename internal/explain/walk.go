@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/caddyauth"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/gate"
@@ -24,6 +25,7 @@ type walk struct {
 	server     *caddyhttp.Server
 	directives Directives
 	r          *http.Request
+	given      http.Header // as the operator wrote it
 
 	groups  []string // of exclusive routes that it has entered
 	invokes int
@@ -86,6 +88,7 @@ func (w *walk) handler(handler caddyhttp.MiddlewareHandler) bool {
 			return false
 		}
 		w.skipped = append(w.skipped, "forward_auth")
+		w.standInFor(h)
 		return true
 	case *fileserver.FileServer:
 		if !h.PassThru {
@@ -102,6 +105,29 @@ func (w *walk) handler(handler caddyhttp.MiddlewareHandler) bool {
 	default:
 		w.skipped = append(w.skipped, name)
 		return true
+	}
+}
+
+// standInFor takes the operator's headers for those that forward_auth would copy. An
+// earlier handler may have deleted them, as it should a client's.
+func (w *walk) standInFor(auth *reverseproxy.Handler) {
+	for _, response := range auth.HandleResponse {
+		for _, route := range response.Routes {
+			for _, handler := range route.Handlers {
+				if h, ok := handler.(*headers.Handler); ok && h.Request != nil {
+					w.restore(h.Request.Set)
+				}
+			}
+		}
+	}
+}
+
+func (w *walk) restore(names http.Header) {
+	for name := range names {
+		if values := w.given.Values(name); len(values) > 0 && w.r.Header.Get(name) == "" {
+			w.r.Header[http.CanonicalHeaderKey(name)] = values
+			w.note("The header %s is taken as given, as if forward_auth had copied it.", name)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/gate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/override"
@@ -28,6 +29,7 @@ func (e *Explanation) meet(d *gate.Directive, r *http.Request) error {
 			return err
 		}
 		e.add(z)
+		e.noteValues(&preview.Zones[i], &z)
 	}
 	for _, check := range preview.BanChecks {
 		row, err := listing.Inspect(r.Context(), check.Zone, check.Key)
@@ -39,6 +41,16 @@ func (e *Explanation) meet(d *gate.Directive, r *http.Request) error {
 		}
 	}
 	return nil
+}
+
+// noteValues says where the request's terms are not those that it seems to have.
+func (e *Explanation) noteValues(p *gate.Prospect, z *Zone) {
+	switch last := account.ValuesIn(z.Status.Terms).Limit; {
+	case p.Unreadable:
+		e.note("In zone %q, a value of limit_from or period_start cannot be read, so the key keeps its last good one, if it has any.", z.Zone)
+	case z.LimitFrom == "" && last != "" && p.Account != nil:
+		e.note("In zone %q, this request has no value for limit_from, and the key's last one had %q.", z.Zone, last)
+	}
 }
 
 // add lists a zone once, and takes its outcome into that of the request.
@@ -66,7 +78,7 @@ func judge(ctx context.Context, p *gate.Prospect) (Zone, error) {
 		return z, nil
 	}
 	var err error
-	if z.Row, err = listing.InspectUnder(ctx, p.Zone, p.Key, p.Limit); err != nil {
+	if z.Row, err = listing.InspectUnder(ctx, p.Zone, &p.Demand); err != nil {
 		return z, err
 	}
 	if p.KeyText != "" {
@@ -76,12 +88,12 @@ func judge(ctx context.Context, p *gate.Prospect) (Zone, error) {
 		z.Plan = p.Plan
 	}
 	if p.Unlimited {
-		z.Unlimited, z.Limit, z.RetryAfter = true, 0, z.BanLeft
+		z.Unlimited, z.Limit, z.RetryAfter, z.NoRetry = true, 0, z.BanLeft, false
 	}
 	if pause := p.Zone.Pause(); pause != nil {
 		z.Override = pause.ID
 	}
-	if z.Endpoint, z.ShareBy = p.Endpoint, p.ShareBy; p.Zone.CountsKeys() {
+	if z.Endpoint, z.ShareBy = p.Endpoint, p.ShareBy; p.Zone.CountsKeys() || p.Suspended() {
 		z.Outcome = outcomeOf(p, &z.Row)
 	} else {
 		z.Outcome = shareSlots(p, &z.Row)
@@ -103,8 +115,12 @@ func shareSlots(p *gate.Prospect, row *listing.Row) (outcome string) {
 }
 
 func outcomeOf(p *gate.Prospect, row *listing.Row) string {
+	need := p.Cost
+	if p.Estimate && p.Zone.IsQuota() {
+		need = 1 // the reserve shrinks to what is left
+	}
 	switch {
-	case !row.Banned && p.Cost+p.Ahead <= row.Remaining, !row.Banned && p.Cost == 0:
+	case !row.Banned && need+p.Ahead <= p.Ceiling()-row.Used, !row.Banned && p.Cost == 0:
 		return Allowed
 	case p.Monitor:
 		return WouldRefuse

@@ -164,11 +164,14 @@ func (req *Request) tightestQuota() (tightest reply.Quota, formats reply.Formats
 
 func (r *Reservation) quota() reply.Quota {
 	quota := reply.Quota{
-		Zone: r.Zone.Name, Limit: r.Limit, Source: r.Zone.Cost.Source,
-		Remaining: r.Remaining, Reset: r.Reset, Exceeded: r.Refuses(), Monitor: r.Monitor,
+		Zone: r.Zone.Name, Limit: r.Limit, Suspended: r.Suspended(), Source: r.Zone.Cost.Source,
+		Remaining: max(r.Remaining-r.Ceiling()+r.size(), 0), Reset: r.Reset, Exceeded: r.Refuses(), Monitor: r.Monitor,
 	}
 	if !r.Zone.CountsKeys() { // the placeholders show the zone's slots, not the key's weight
 		quota.Limit, _ = ratelimit.InFlight(int64(max(r.Zone.Slots.Stats().Capacity, 1)))
+	}
+	if quota.Suspended {
+		quota.Reset = ratelimit.Never
 	}
 	if r.Refuses() && r.RetryAfter != ratelimit.Never {
 		quota.Wait = cmp.Or(r.RetryAfter, time.Second) // nobody knows when a slot comes free

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/routing"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
@@ -114,6 +116,37 @@ func markRepeated(directives []*Directive) {
 				reachable = uses[use{counts, inAll}]
 			}
 			z.Repeated = reachable > 1 || d.place.Invoked
+		}
+	}
+}
+
+// WarnOfOpenTerms calls warn for each option of a zone whose value a client can set.
+func (c *Config) WarnOfOpenTerms(warn func(zone, option, placeholder string)) {
+	type header struct {
+		server *caddyhttp.Server
+		name   string
+	}
+	guarded := map[header]map[*Directive]bool{}
+	isOpen := func(d *Directive, placeholder string) bool {
+		h := header{d.Server, keys.HeaderOf(placeholder)}
+		if h.name == "" {
+			return strings.HasPrefix(placeholder, "http.request.uri.") || strings.HasPrefix(placeholder, "http.request.cookie.")
+		}
+		if guarded[h] == nil {
+			guarded[h] = routing.Guarded(d.Server, h.name, c.DirectiveOf)
+		}
+		return !guarded[h][d]
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, d := range c.directives {
+		for _, z := range d.Zones {
+			if z.Accounts != nil && isOpen(d, z.Accounts.LimitFrom) {
+				warn(z.Name, "limit_from", z.Accounts.LimitFrom)
+			}
+			if z.Accounts != nil && isOpen(d, z.Accounts.PeriodStart) {
+				warn(z.Name, "period_start", z.Accounts.PeriodStart)
+			}
 		}
 	}
 }

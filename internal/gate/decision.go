@@ -234,6 +234,9 @@ func (d *Decision) conclude(verdict Verdict) {
 		if r.holdsSlots() {
 			totals.InUse.Add(r.Cost)
 		}
+		if r.unreadable {
+			totals.Unreadable.Add(1)
+		}
 		if r.NewBan {
 			totals.Bans.Add(1)
 			d.wakeOthers(r)

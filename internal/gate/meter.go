@@ -86,7 +86,11 @@ func (r *Reservation) realCost() int64 {
 	if r.response == nil || !r.Charged {
 		return r.Cost
 	}
-	cost, estimated := r.response.Cost(r.Cost)
+	measure := r.response.Cost
+	if prices := r.Zone.Cost.Prices; prices != nil {
+		measure = func(reserve int64) (int64, bool) { return r.response.Price(prices, reserve) }
+	}
+	cost, estimated := measure(r.Cost)
 	if estimated {
 		r.Zone.Totals.Estimates.Add(1)
 	}
@@ -100,8 +104,8 @@ func (r *Reservation) realCost() int64 {
 // headers tell what is really left.
 func (r *Reservation) settleAtHeader(cost int64) {
 	r.Settle(cost)
-	if r.Remaining = max(r.Remaining+r.Cost-cost, 0); r.Remaining >= r.Limit.Size() {
-		r.Remaining, r.Reset = r.Limit.Size(), 0
+	if r.Remaining = max(r.Remaining+r.Cost-cost, 0); r.Remaining >= r.Ceiling() {
+		r.Remaining, r.Reset = r.Ceiling(), 0
 	}
 }
 

@@ -24,6 +24,7 @@ type Prospect struct {
 	KeyText            string // if it may be shown
 	Keyless, Unlimited bool
 	Endpoint, ShareBy  string // in a capacity zone
+	Unreadable         bool   // a value of the request has given way to the key's last good one
 }
 
 // Preview matches a request as [Request.Match] does, but against d alone. It asks
@@ -63,7 +64,7 @@ func (req *Request) prospect(d *Directive, z *zone.Zone) Prospect {
 	}
 	req.prepare()
 	r := &req.Reservations[0]
-	p := Prospect{Reservation: *r, KeyText: req.Label(r), Unlimited: r.unlimited}
+	p := Prospect{Reservation: *r, KeyText: req.Label(r), Unlimited: r.unlimited, Unreadable: r.unreadable}
 	if s := req.slotOf(r); s != nil {
 		p.Endpoint, p.ShareBy = s.asks.Endpoint, s.asks.Mark
 	}

@@ -79,16 +79,22 @@ func (req *Request) refuseExceeded(w http.ResponseWriter) error {
 	formats |= d.Formats
 	quota := refuser.quota()
 	refusal.Wait = quota.Wait
-	if s := req.slotOf(refuser); s != nil { // the client has exceeded no quota, so no header tells of one
+	if s := req.slotOf(refuser); s != nil && !s.Suspended() { // the client has exceeded no quota, so no header tells of one
 		quota.Publish(req.HTTP.Context())
 		return req.refuseOverload(w, s, &refusal)
 	}
 	quota.Untold = formats == 0
 	quota.Publish(req.HTTP.Context())
 	req.describe(w.Header(), &quota, formats)
-	refusal.Reason = "This request costs more than the rate limit ever allows.\n"
-	if quota.Wait > 0 {
+	switch {
+	case quota.Wait > 0:
 		refusal.Reason = "Too many requests. Try again in " + strconv.FormatInt(ratelimit.RetryAfterSeconds(quota.Wait), 10) + " s.\n"
+	case refuser.Suspended():
+		refusal.Reason = "The limit of this account allows no requests.\n"
+	case refuser.Limit.Window() == ratelimit.Never:
+		refusal.Reason = "This account has too little credit left.\n"
+	default:
+		refusal.Reason = "This request costs more than the rate limit ever allows.\n"
 	}
 	return d.send(w, req.HTTP, &refusal)
 }

@@ -92,6 +92,9 @@ func (req *Request) matchZones(d *Directive) {
 		if !z.CountsKeys() {
 			req.addSlot(r)
 		}
+		if z.Accounts != nil {
+			req.readAccount(r)
+		}
 		if z.ShowKeys {
 			r.Label = req.Label(r)
 		}

@@ -37,6 +37,9 @@ type Reservation struct {
 	unlimited bool            // by its plan, or by an override
 	response  *meter.Response // measures its cost, once the request is served
 
+	accountUse
+	unreadable bool // the request had a value that its account's rules could not read
+
 	isSettled   bool
 	settledCost int64
 }
@@ -70,10 +73,13 @@ func (r *Reservation) prepare(overridden bool) {
 		limit, stored := z.LimitOf(r.Plan)
 		r.Limit, r.unlimited, r.Claim.Plan = cmp.Or(limit, z.Limit), limit == nil, stored
 	}
-	if overridden {
-		r.applyOverrides()
+	isOverride := overridden && r.applyOverrides()
+	if r.Account = nil; z.Accounts != nil {
+		r.applyAccount(isOverride)
 	}
 	switch {
+	case r.Suspended():
+		r.Cost, r.Ban = max(r.Cost, 1), 0
 	case r.unlimited || z.Slows != 0:
 		r.Cost = 0 // which leaves only a ban to refuse it
 		r.askRemaining(false)

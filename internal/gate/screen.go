@@ -89,12 +89,15 @@ func (d *Decision) Unlimited() bool {
 	return len(d.Reservations) == 0 && len(d.screening.banChecks) == 0 && !d.screening.blocks()
 }
 
-// applyOverrides puts a pause and the key's own limit before what the config says.
-func (r *Reservation) applyOverrides() {
+// applyOverrides puts a pause and the key's own limit before what the config says. It
+// reports whether the key has such a limit.
+func (r *Reservation) applyOverrides() bool {
 	r.Monitor = r.Monitor || r.counted.Paused()
-	if own, ok := r.counted.OwnLimit(r.Key); ok {
+	own, ok := r.counted.OwnLimit(r.Key)
+	if ok {
 		r.Limit, r.unlimited = cmp.Or(own.Limit, r.counted.Limit), own.Limit == nil
 	}
+	return ok
 }
 
 // prejudge decides a request whose client is blocked, allowed or banned site-wide, without

@@ -57,6 +57,10 @@ func (d *Decision) takeSlots() (lacking *slot) {
 
 // try reports whether the zone lets the request start now.
 func (s *slot) try() bool {
+	if s.Counts.KeepTerms(&s.Demand); s.Suspended() {
+		s.OK, s.RetryAfter = false, ratelimit.Never
+		return s.Monitor
+	}
 	// A paused auto zone takes no ticket. It cannot enforce a limit, and would draw
 	// wrong conclusions from the one that it tries.
 	if s.ticket != (capacity.Ticket{}) || s.unlimited || s.Monitor && s.counted.Capacity.Auto() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/reply"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/warn"
@@ -40,6 +41,9 @@ type Options struct {
 	PlanFrom string
 	Plans    map[string]*ratelimit.Limit
 
+	// LimitFrom and PeriodStart name the placeholders of those options.
+	LimitFrom, PeriodStart string
+
 	Warner *warn.Warner
 }
 
@@ -49,11 +53,14 @@ type Reader struct {
 
 	constantKey ratelimit.Key     // if the template has no placeholder
 	planLike    map[string]string // the names of the plans, by their lower case
+
+	limitHeader, startHeader string // if that is what LimitFrom and PeriodStart name
 }
 
 // NewReader returns a Reader that is safe for concurrent use.
 func NewReader(opts Options) *Reader {
 	k := &Reader{Options: opts, planLike: map[string]string{}}
+	k.limitHeader, k.startHeader = keys.HeaderOf(k.LimitFrom), keys.HeaderOf(k.PeriodStart)
 	if k.Template.Constant() {
 		k.constantKey = k.Template.Key([]string{k.Template.Parts[0].Name})
 	}
@@ -211,9 +218,25 @@ func parseCost(text string) int64 {
 	return max(cost, 1)
 }
 
-// Placeholders names all the placeholders that Key and Price read.
+// Values returns what the request has in limit_from and period_start.
+func (k *Reader) Values(r *keys.Request) account.Values {
+	return account.Values{Limit: k.value(r, k.LimitFrom, k.limitHeader), Start: k.value(r, k.PeriodStart, k.startHeader)}
+}
+
+// value reads a header by itself, since Caddy allocates for its placeholder.
+func (k *Reader) value(r *keys.Request, placeholder, header string) string {
+	switch {
+	case header != "":
+		return strings.Join(r.HTTP.Header[header], ",")
+	case placeholder != "":
+		return k.placeholder(r, placeholder)
+	}
+	return ""
+}
+
+// Placeholders names all the placeholders that Key, Price and Values read.
 func (k *Reader) Placeholders() []string {
-	names := []string{k.PlanFrom, k.CostFrom}
+	names := []string{k.PlanFrom, k.CostFrom, k.LimitFrom, k.PeriodStart}
 	for _, part := range k.Template.Parts {
 		names = append(names, part.Placeholder)
 	}

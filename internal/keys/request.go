@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
@@ -52,4 +53,12 @@ func (r *Request) ClientIP() string {
 func (r *Request) RemoteIP() string {
 	host, _, _ := net.SplitHostPort(r.HTTP.RemoteAddr)
 	return host
+}
+
+// HeaderOf returns the canonical name of the request header that a placeholder reads, or "".
+func HeaderOf(placeholder string) string {
+	if name, ok := strings.CutPrefix(placeholder, "http.request.header."); ok {
+		return http.CanonicalHeaderKey(name)
+	}
+	return ""
 }

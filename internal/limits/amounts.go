@@ -37,7 +37,7 @@ func (l Spec) ParseSize(words []string) (size Size, err error) {
 			burst = words[i]
 		case burst == "" && strings.HasPrefix(word, "burst=") && word != "burst=":
 			burst = strings.TrimPrefix(word, "burst=")
-		case amount == "" && (word == "unlimited" || rate.Resembles(word)):
+		case amount == "" && (word == "unlimited" || rate.Resembles(word) || l.Source == meter.Price):
 			amount = word
 		default:
 			return size, fmt.Errorf(`unexpected %q; write a limit such as "1000r/m burst 200", "50" or "unlimited"`, word)
@@ -48,7 +48,7 @@ func (l Spec) ParseSize(words []string) (size Size, err error) {
 	case amount == "unlimited":
 		size.Unlimited = true
 	case l.Capacity != "" && !strings.Contains(amount, "/"):
-		size.Weight, err = l.parseAmount(amount)
+		size.Weight, err = l.ParseAmount(amount)
 	case l.Quota != "":
 		size.Quota = amount
 	case l.Bandwidth != "":
@@ -56,21 +56,34 @@ func (l Spec) ParseSize(words []string) (size Size, err error) {
 	case strings.Contains(amount, "/"):
 		size.Rate = amount
 	case l.Concurrent != 0:
-		size.Concurrent, err = l.parseAmount(amount)
+		size.Concurrent, err = l.ParseAmount(amount)
 	default:
-		size.MaxEvents, err = l.parseAmount(amount)
+		size.MaxEvents, err = l.ParseAmount(amount)
 	}
 	if burst != "" && err == nil {
-		size.Burst, err = l.parseAmount(burst)
+		size.Burst, err = l.ParseAmount(burst)
 	}
 	return size, err
 }
 
-func (l Spec) parseAmount(text string) (int64, error) {
-	if err := l.CheckUnit("", text); err != nil {
+// ParseAmount reads an amount above zero in the zone's unit.
+func (l Spec) ParseAmount(text string) (int64, error) {
+	count, err := l.asCount("", text)
+	if err != nil {
 		return 0, err
 	}
-	return rate.ParseAmount(text)
+	return rate.ParseAmount(count)
+}
+
+// asCount checks the unit of an amount, or of a rate or quota, and rewrites money as millionths.
+func (l Spec) asCount(option, text string) (count string, err error) {
+	if l.Source != meter.Price {
+		return text, l.CheckUnit(option, text)
+	}
+	if count, err = rate.InMillionths(text); err != nil {
+		return "", syntax.BadOption(option, "%v", err)
+	}
+	return count, nil
 }
 
 // formatAmount writes an amount in the zone's unit.
@@ -78,6 +91,8 @@ func (l Spec) formatAmount(n int64) string {
 	switch {
 	case l.Source == meter.Bytes || l.Bandwidth != "":
 		return rate.FormatAmount(n, rate.Bytes)
+	case l.Source == meter.Price:
+		return rate.FormatMoney(n)
 	case l.Source == meter.Time:
 		return rate.FormatAmount(n, rate.Milliseconds)
 	}

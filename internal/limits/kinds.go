@@ -68,10 +68,11 @@ var bucketRules = rules{
 	own:    func(s Size) Size { return Size{Rate: s.Rate, Burst: s.Burst} },
 	wanted: "a rate, such as 1000r/m",
 	make: func(l Spec) (*ratelimit.Limit, string, error) {
-		if err := cmp.Or(l.CheckUnit("rate", l.Rate), syntax.CheckCount("burst", l.Burst, ratelimit.MaxSize)); err != nil {
+		count, err := l.asCount("rate", l.Rate)
+		if err := cmp.Or(err, syntax.CheckCount("burst", l.Burst, ratelimit.MaxSize)); err != nil {
 			return nil, "", err
 		}
-		r, err := rate.ParseMeasured(l.Rate)
+		r, err := rate.ParseMeasured(count)
 		if err != nil {
 			return nil, "", syntax.BadOption("rate", "%v", err)
 		}
@@ -145,7 +146,11 @@ var quotaRules = rules{
 	own:    func(s Size) Size { return Size{Quota: s.Quota} },
 	wanted: "a quota's count, such as 1_000_000",
 	make: func(l Spec) (*ratelimit.Limit, string, error) {
-		count, period, err := rate.ParseQuota(l.Quota)
+		text, err := l.asCount("quota", l.Quota)
+		if err != nil {
+			return nil, "", err
+		}
+		count, period, err := rate.ParseQuota(text)
 		if err != nil {
 			return nil, "", syntax.BadOption("quota", "%v", err)
 		}
@@ -154,7 +159,7 @@ var quotaRules = rules{
 		if err != nil || l.TimeZone == "Local" {
 			return nil, "", syntax.BadOption("timezone", "the time zone %q is unknown; write a name of the IANA database, such as Europe/Berlin or UTC", l.TimeZone)
 		}
-		return limit, strings.TrimSpace("quota " + l.Quota + " " + l.TimeZone), l.CheckUnit("quota", l.Quota)
+		return limit, strings.TrimSpace("quota " + l.Quota + " " + l.TimeZone), nil
 	},
 	resize: func(_ Spec, limit *ratelimit.Limit, size int64) (Size, string) {
 		period, _ := limit.Calendar()

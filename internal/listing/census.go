@@ -83,7 +83,7 @@ func scan(z *zone.Zone) *zone.Census {
 	c := &zone.Census{Taken: time.Now(), Changes: zone.Changes()}
 	banned, users := ranking{size: censusBans, order: worseOff}, ranking{size: censusUsers, order: usesMore}
 	var candidate ranked
-	for status, err := range z.Store.All(ctx, z.Counts) {
+	for status, err := range z.All(ctx) {
 		switch candidate = (ranked{z, status}); {
 		case err != nil:
 			return &zone.Census{Err: err, Taken: c.Taken, Changes: c.Changes}

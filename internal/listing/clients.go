@@ -1,6 +1,9 @@
 package listing
 
 import (
+	"context"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/load"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/overload"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
@@ -21,7 +24,16 @@ func clientRow(z *zone.Zone, c load.Client) Row {
 	return overrule(z, row)
 }
 
-func inspectClient(z *zone.Zone, key ratelimit.Key) Row {
+func inspectClient(ctx context.Context, z *zone.Zone, key ratelimit.Key) Row {
+	row := sampledRow(z, key)
+	if z.Accounts != nil {
+		terms, _ := z.Store.Terms(ctx, z.Counts, key) // they are on this node
+		row.LimitFrom = account.ValuesIn(terms).Limit
+	}
+	return row
+}
+
+func sampledRow(z *zone.Zone, key ratelimit.Key) Row {
 	for _, c := range overload.Clients(z) {
 		if c.Key == key {
 			return clientRow(z, c)

@@ -7,21 +7,24 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
-	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
 // ErrNoQuota is for the previous period of a zone that has no periods.
-var ErrNoQuota = errors.New("the zone is no quota, so it has no previous period")
+var ErrNoQuota = errors.New("the zone is no quota that renews, so it has no previous period")
 
 // A Usage is what one key has used.
 type Usage struct {
 	zone.KeyName
 	Used int64 `json:"used"`
-	// Limit is zero if an override has lifted it.
-	Limit int64  `json:"limit"`
-	Plan  string `json:"plan"`
-	// PeriodStart is in the quota's time zone, and zero for the other kinds.
+	// Limit is zero if the key is Unlimited.
+	Limit     int64 `json:"limit"`
+	Unlimited bool  `json:"unlimited,omitempty"`
+	// Unit is set only for money.
+	Unit string `json:"unit,omitempty"`
+	Plan string `json:"plan"`
+	// PeriodStart is in the quota's time zone, and zero without periods.
 	PeriodStart time.Time `json:"period_start,omitzero"`
 }
 
@@ -30,25 +33,25 @@ type Usage struct {
 func Usages(ctx context.Context, zones []*zone.Zone, previous bool) iter.Seq2[Usage, error] {
 	return func(yield func(Usage, error) bool) {
 		for _, z := range zones {
-			if previous && !z.IsQuota() {
+			if previous && !z.HasPeriods() {
 				yield(Usage{}, ErrNoQuota)
 				return
 			}
 		}
 		for _, z := range zones {
-			var current, shown time.Time // keys share their period, which is slow to work out
+			place := z.InTimeZone(time.Now()).Location()
 			for row, err := range Rows(ctx, z) {
 				if err != nil {
 					yield(Usage{}, err)
 					return
 				}
-				if start := row.Status.PeriodStart; !start.Equal(current) {
-					current, shown = start, periodStart(z.Limit, start, previous)
-				}
-				usage := Usage{KeyName: row.KeyName, Used: row.Used, PeriodStart: shown}
-				if usage.Limit, usage.Plan = z.Terms(&row.Status); previous {
-					usage.Used = row.Status.Previous
+				usage := Usage{KeyName: row.KeyName, Used: row.Used, Limit: row.Limit, Unlimited: row.Unlimited, Plan: row.Plan, PeriodStart: row.Status.PeriodStart}
+				if previous {
+					usage.Used, usage.Unlimited, usage.PeriodStart = row.Status.Previous, false, row.Status.PreviousStart
 					usage.Limit, usage.Plan = z.PreviousTerms(&row.Status)
+				}
+				if usage.PeriodStart = usage.PeriodStart.In(place); row.Unit == meter.MoneyUnit {
+					usage.Unit = row.Unit
 				}
 				if usage.Used > 0 && !yield(usage, nil) {
 					return
@@ -68,7 +71,7 @@ func Losses(ctx context.Context, zones []*zone.Zone, previous bool) (lines []str
 		if !z.IsQuota() {
 			continue
 		}
-		for _, loss := range z.LossesSince(ctx, periodStart(z.Limit, time.Now(), previous)) {
+		for _, loss := range z.LossesSince(ctx, earliestStart(z, previous)) {
 			lines = append(lines, loss.At.UTC().Format(time.RFC3339)+": "+loss.Cause)
 		}
 	}
@@ -77,14 +80,15 @@ func Losses(ctx context.Context, zones []*zone.Zone, previous bool) (lines []str
 	return lines[max(len(lines)-maxLosses, 0):]
 }
 
-// periodStart returns the start of the period that holds current, or of the one before.
-func periodStart(limit *ratelimit.Limit, current time.Time, previous bool) time.Time {
-	if current.IsZero() {
-		return current
+// earliestStart returns a time before which no key's current period began, or else no
+// key's previous one.
+func earliestStart(z *zone.Zone, previous bool) time.Time {
+	start, _ := z.Limit.Span(time.Now())
+	if z.Accounts != nil && z.Accounts.PeriodStart != "" {
+		start, _ = z.Limit.Span(start.Add(-time.Second))
 	}
-	start, _ := limit.Span(current)
 	if previous {
-		start, _ = limit.Span(start.Add(-time.Second))
+		start, _ = z.Limit.Span(start.Add(-time.Second))
 	}
 	return start
 }

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 )
 
 // A Source says what is measured. The zero Source measures nothing: the cost
@@ -23,15 +26,31 @@ const (
 	Bytes
 	Time
 	Tokens
+	Price
 )
 
+// MoneyUnit is the unit of a [Price]: millionths of a currency.
+const MoneyUnit = "millionths"
+
 // Names are the words that select a source in the cost option.
-var Names = []string{Header - 1: "response_header", Bytes - 1: "response_bytes", Time - 1: "response_time", Tokens - 1: "llm_tokens"}
+var Names = []string{
+	Header - 1: "response_header", Bytes - 1: "response_bytes", Time - 1: "response_time", Tokens - 1: "llm_tokens", Price - 1: "llm_price",
+}
 
 // A Cost is a way to tell from a response what its request cost.
 type Cost struct {
 	Source Source
-	Header string // in canonical form, for the source of that name
+	Header string  // in canonical form, for the source of that name
+	Prices *Prices // for Price
+}
+
+// Measured returns what has to be read of a response for the cost. Zones that count tokens
+// and zones that count their price read the same.
+func (c Cost) Measured() Cost {
+	if c.Source == Price {
+		return Cost{Source: Tokens}
+	}
+	return c
 }
 
 // ParseCost reads the value of the cost option. It returns the zero Cost if
@@ -58,8 +77,11 @@ func ParseCost(text string) (Cost, error) {
 // DefaultReserve returns what a request takes at its start under a limit of
 // this size, unless the zone sets a reserve.
 func (c Cost) DefaultReserve(size int64) int64 {
-	if c.Source == Tokens {
+	switch c.Source {
+	case Tokens:
 		return min(max(size/10, 1), 1000)
+	case Price:
+		return min(max(size/100, 1), 50_000)
 	}
 	return 1
 }
@@ -73,9 +95,19 @@ func (c Cost) Unit() string {
 		return "milliseconds"
 	case Tokens:
 		return "tokens"
+	case Price:
+		return MoneyUnit
 	default:
 		return "requests"
 	}
+}
+
+// Format writes an amount of the cost as a plain number, so money as a decimal.
+func (c Cost) Format(n int64) string {
+	if c.Source == Price {
+		return rate.FormatMoney(n)
+	}
+	return strconv.FormatInt(n, 10)
 }
 
 // A Record is what a log says of a response. A negative Size or Duration is unknown.
@@ -100,7 +132,7 @@ func (c Cost) Of(r Record) (cost int64, known bool) {
 		return r.Size, r.Size >= 0
 	case Time:
 		return milliseconds(r.Duration), r.Duration >= 0
-	case Tokens:
+	case Tokens, Price:
 		return 0, isError(r.Status)
 	}
 	return 0, false

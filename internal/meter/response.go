@@ -45,9 +45,9 @@ type Response struct {
 // Call [Response.Finish] when the handler returns, and then [Response.Cost].
 // Without Finish, as after a panic, the response counts as cut short.
 func Measure(w http.ResponseWriter, r *http.Request, cost Cost) *Response {
-	m := &Response{request: r, cost: cost, stated: -1}
+	m := &Response{request: r, cost: cost.Measured(), stated: -1}
 	m.Wrap(w, m)
-	switch cost.Source {
+	switch m.cost.Source {
 	case Header, Time:
 		m.started, m.lingering = time.Now(), linger(r)
 	case Tokens:
@@ -190,7 +190,7 @@ func (m *Response) Unreadable() (value string, is bool) {
 }
 
 // Measures reports whether m measures this cost.
-func (m *Response) Measures(cost Cost) bool { return m.cost == cost }
+func (m *Response) Measures(cost Cost) bool { return m.cost == cost.Measured() }
 
 // Stated returns the cost that the response's header gives, unless a trailer has
 // yet to. It is for the moment in which the header is sent.
@@ -222,7 +222,8 @@ func (m *Response) Cost(reserve int64) (cost int64, estimated bool) {
 			return cost, false
 		}
 	case Tokens:
-		return m.tokens(reserve)
+		usage, estimated := m.usage(reserve)
+		return usage.Total(), estimated
 	}
 	return reserve, false
 }
@@ -238,11 +239,22 @@ func isError(status int) bool {
 	return status >= http.StatusBadRequest && status != response.StatusClientGone
 }
 
-func (m *Response) tokens(reserve int64) (cost int64, estimated bool) {
+func (m *Response) isCut() bool {
+	return !m.complete || m.broken || m.status == response.StatusClientGone
+}
+
+func (m *Response) usage(floor int64) (usage llm.Usage, estimated bool) {
 	if isError(m.status) {
-		return 0, false
+		return usage, false
 	}
-	cut := !m.complete || m.broken || m.status == response.StatusClientGone
-	usage, estimated := m.answer.Usage(m.prompt, cut, reserve)
-	return usage.Total(), estimated
+	return m.answer.Usage(m.prompt, m.isCut(), floor)
+}
+
+// Price is [Response.Cost] for a zone that counts what the tokens cost.
+func (m *Response) Price(prices *Prices, reserve int64) (millionths int64, estimated bool) {
+	usage, estimated := m.usage(0)
+	if millionths = prices.of(usage); estimated && m.isCut() {
+		millionths = max(millionths, reserve)
+	}
+	return millionths, estimated
 }

@@ -82,7 +82,7 @@ func keysOf(ctx context.Context, z *zone.Zone, text string) ([]ratelimit.Key, er
 				return []ratelimit.Key{c.Key}, nil
 			}
 		}
-		for status, err := range z.Store.All(ctx, z.Counts) {
+		for status, err := range z.All(ctx) {
 			if err != nil {
 				return nil, err
 			}
@@ -114,17 +114,22 @@ func keysOf(ctx context.Context, z *zone.Zone, text string) ([]ratelimit.Key, er
 }
 
 // Inspect returns the row of the known bucket that is worst off. It spends nothing.
-func (t Target) Inspect(ctx context.Context) (worst listing.Row, err error) {
+func (t Target) Inspect(ctx context.Context) (listing.Row, error) {
+	_, row, err := t.worst(ctx)
+	return row, err
+}
+
+func (t Target) worst(ctx context.Context) (bucket targetBucket, worst listing.Row, err error) {
 	for i, b := range t {
 		row, err := listing.Inspect(ctx, b.zone, b.key)
 		if err != nil {
-			return listing.Row{}, err
+			return b, row, err
 		}
 		if i == 0 || !row.Unknown && (worst.Unknown || listing.WorseOff(row, worst)) {
-			worst = row
+			bucket, worst = b, row
 		}
 	}
-	return worst, nil
+	return bucket, worst, nil
 }
 
 // Keys returns the keys for an override, and how listings are to show them. text

@@ -33,6 +33,7 @@ var (
 	calendarWords = map[string]ratelimit.Period{
 		"hour": ratelimit.Hour, "day": ratelimit.Day, "week": ratelimit.Week, "month": ratelimit.Month, "year": ratelimit.Year,
 		"h": ratelimit.Hour, "d": ratelimit.Day, "w": ratelimit.Week, "y": ratelimit.Year,
+		"lifetime": ratelimit.Lifetime,
 	}
 )
 
@@ -113,12 +114,12 @@ func ParseMeasured(text string) (Rate, error) {
 	return r, nil
 }
 
-// ParseQuota reads <amount>/<hour|day|week|month|year>.
+// ParseQuota reads <amount>/<hour|day|week|month|year|lifetime>.
 func ParseQuota(text string) (int64, ratelimit.Period, error) {
 	amount, word, _ := strings.Cut(text, "/")
 	period := calendarWords[strings.ToLower(word)]
 	if period == 0 {
-		return 0, 0, fmt.Errorf("invalid quota %q: write <count>/<hour|day|week|month|year>, such as 10k/month; for any other span, use events and window", text)
+		return 0, 0, fmt.Errorf("invalid quota %q: write <count>/<hour|day|week|month|year>, such as 10k/month, or <count>/lifetime; for any other span, use events and window", text)
 	}
 	n, err := ParseAmount(amount)
 	if err != nil {

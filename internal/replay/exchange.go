@@ -131,7 +131,7 @@ func (x *exchange) noteDemand(r *gate.Reservation) {
 		countIf(&t.unanswered, resp.unknown && (r.Zone.Cost.Source != 0 || r.RefundedBy(x.entry.Status, nil)))
 	}
 	// No log holds tokens, so nothing can be suggested for them.
-	if _, onPlan := r.Zone.Plans[r.Plan]; !onPlan && r.Zone.Cost.Source != meter.Tokens {
+	if !r.HasOwnLimit() && r.Zone.Cost.Measured().Source != meter.Tokens {
 		t.clients[d.client].ask(d)
 		x.demands.record(d)
 	}

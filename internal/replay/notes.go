@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
@@ -111,6 +112,9 @@ func (p *player) zoneNotes(t *tally, requests int64) []string {
 		if gap := l.responseGap(z); gap != "" {
 			note("%s", gap)
 		}
+		for _, gap := range accountGaps(z) {
+			note("%s", gap)
+		}
 		for _, name := range z.Keying.Placeholders() {
 			if gap := p.gap(name); gap != "" {
 				note("the zone needs {%s}, but %s", name, gap)
@@ -136,4 +140,22 @@ func (p *player) zoneNotes(t *tally, requests int64) []string {
 		note("the log has times in whole seconds, which is coarse for this limit: the requests of one second seem to come at once")
 	}
 	return notes
+}
+
+// accountGaps says what no log tells of a zone's accounts.
+func accountGaps(z *zone.Zone) (gaps []string) {
+	if z.IsQuota() && !z.HasPeriods() {
+		gaps = append(gaps, "the log does not say what keys had used before it begins, so each starts with all of its credit")
+	}
+	if z.Accounts == nil {
+		return gaps
+	}
+	if z.Accounts.ReadsRequests() {
+		gaps = append(gaps, "no account service is asked, so a request whose line in the log lacks the value of limit_from or period_start "+
+			"gets the zone's own limit and calendar; suggestions are only for those without a limit_from")
+	}
+	if len(z.Accounts.Thresholds) > 0 {
+		gaps = append(gaps, "notify is left out: a replay emits no event")
+	}
+	return gaps
 }

@@ -63,7 +63,7 @@ func readsResponseHeader(z *zone.Zone) bool {
 // responseGap says what the logs lack of the answers that a zone counts by, if anything.
 func (l *logs) responseGap(z *zone.Zone) string {
 	const reserve = ", so those cost their reserve"
-	switch source := z.Cost.Source; {
+	switch source := z.Cost.Measured().Source; {
 	case source == meter.Tokens:
 		return "an access log lacks the tokens, so each request that had no error costs its reserve, and no limit is suggested; set reserve to a typical cost"
 	case source == meter.Bytes && l.noSize > 0:

@@ -31,7 +31,9 @@ func (q *Quota) joinLists(h http.Header, formats Formats) {
 
 	name = strconv.Quote(name)
 	policy := name + ";q="
-	if quota, window := advertisedRate(q.Limit); window == 0 {
+	if !q.renews() {
+		policy += strconv.FormatInt(q.size(), 10)
+	} else if quota, window := advertisedRate(q.Limit); window == 0 {
 		policy += strconv.FormatInt(quota, 10) + `;qu="concurrent-requests"`
 	} else {
 		policy += strconv.FormatInt(quota, 10) + ";w=" + strconv.FormatInt(window, 10)
@@ -41,15 +43,23 @@ func (q *Quota) joinLists(h http.Header, formats Formats) {
 	}
 	// With both drafts, one item carries both spellings: a reader skips the
 	// parameters that it does not know.
-	state, remaining, window := name, strconv.FormatInt(q.Remaining, 10), strconv.FormatInt(q.effectiveWindow(), 10)
+	state := name
 	if formats&Draft10 != 0 {
-		state += ";r=" + remaining + ";t=" + window
+		state += q.state(";r=", ";t=")
 	}
 	if formats&Draft12 != 0 {
-		state += ";a=" + remaining + ";w=" + window
+		state += q.state(";a=", ";w=")
 	}
 	h.Add(policyHeader, policy)
 	h.Add(stateHeader, state)
+}
+
+// state returns the parameters of an item of RateLimit, given how a draft spells them.
+func (q *Quota) state(remaining, window string) string {
+	if !q.renews() {
+		return remaining + strconv.FormatInt(q.Remaining, 10)
+	}
+	return remaining + strconv.FormatInt(q.Remaining, 10) + window + strconv.FormatInt(q.effectiveWindow(), 10)
 }
 
 // steadyRate returns the pace that a client can keep up for ever. It is zero for

@@ -7,6 +7,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
 )
 
 // quotaVar holds the *Quota that a request's placeholders read. The first
@@ -62,10 +64,13 @@ func (q *Quota) placeholder(name string) (value any, known bool) {
 		}
 		return q.Zone, true
 	case "http.rate_limit.limit":
-		return q.Limit.Size(), true
+		return q.placeholderOf(q.size()), true
 	case "http.rate_limit.remaining":
-		return q.Remaining, true
+		return q.placeholderOf(q.Remaining), true
 	case "http.rate_limit.reset":
+		if !q.renews() {
+			return "", true
+		}
 		return seconds(q.Reset), true
 	case "http.rate_limit.retry_after":
 		if q.Exceeded && q.Wait == 0 {
@@ -74,4 +79,12 @@ func (q *Quota) placeholder(name string) (value any, known bool) {
 		return seconds(q.Wait), true
 	}
 	return nil, false
+}
+
+// placeholderOf keeps a count a number, which Caddy's expressions can compare.
+func (q *Quota) placeholderOf(amount int64) any {
+	if q.Source == meter.Price {
+		return q.format(amount)
+	}
+	return amount
 }

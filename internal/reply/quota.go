@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
@@ -45,9 +46,10 @@ type Quota struct {
 	Zone      string
 	Monitor   bool
 	Limit     *ratelimit.Limit
+	Suspended bool         // the limit is zero, whatever size it has
 	Source    meter.Source // of the cost, and so the unit of the limit
 	Remaining int64
-	Reset     time.Duration // until there is more
+	Reset     time.Duration // until there is more, or Never
 
 	Exceeded bool
 	Wait     time.Duration // zero if waiting is not needed, or does not help
@@ -78,6 +80,18 @@ func (q *Quota) Tighter(other *Quota) bool {
 
 func (q *Quota) countsSlots() bool { return q.Limit.Kind() == ratelimit.KindInFlight }
 
+func (q *Quota) size() int64 {
+	if q.Suspended {
+		return 0
+	}
+	return q.Limit.Size()
+}
+
+// renews reports whether time gives the key more, and so whether there is a reset to tell of.
+func (q *Quota) renews() bool { return !q.Suspended && q.Limit.Window() != ratelimit.Never }
+
+func (q *Quota) format(n int64) string { return meter.Cost{Source: q.Source}.Format(n) }
+
 func (q *Quota) shareLeft() float64 { return float64(q.Remaining) / float64(q.Limit.Size()) }
 
 // SetHeaders describes q in each of the formats. It never loosens what an
@@ -88,9 +102,10 @@ func (q *Quota) SetHeaders(h http.Header, formats Formats) {
 		if formats&XRateLimitEpoch != 0 {
 			reset = time.Now().Add(q.Reset + time.Second - 1).Unix()
 		}
-		h[limitHeader] = []string{strconv.FormatInt(q.Limit.Size(), 10)}
-		h[remainingHeader] = []string{strconv.FormatInt(q.Remaining, 10)}
-		h[resetHeader] = []string{strconv.FormatInt(reset, 10)}
+		h[limitHeader], h[remainingHeader] = []string{q.format(q.size())}, []string{q.format(q.Remaining)}
+		if delete(h, resetHeader); q.renews() {
+			h[resetHeader] = []string{strconv.FormatInt(reset, 10)}
+		}
 	}
 	if formats&Drafts != 0 {
 		q.joinLists(h, formats)
@@ -104,6 +119,11 @@ func (q *Quota) looserThan(h http.Header) bool {
 		return false
 	}
 	remaining, err := strconv.ParseInt(text, 10, 64)
+	if q.Source == meter.Price {
+		remaining, err = rate.ParseMoney(text)
+	} else if money, notMoney := rate.ParseMoney(text); err != nil && notMoney == nil { // an inner directive's
+		remaining, err = (money+rate.Million-1)/rate.Million, nil
+	}
 	reset, _ := strconv.ParseInt(h.Get(resetHeader), 10, 64)
 	if reset > 1e9 { // a Unix time, since no quota lasts thirty years
 		reset -= time.Now().Unix()

@@ -32,7 +32,6 @@ type Fallback struct {
 	Nodes   int64           // that share each limit under [CountLocally]
 	Clock   ratelimit.Clock // nil for the system's
 
-	shares   sync.Map   // by whole limit, since making a quota reads its time zone from disk
 	carrying sync.Mutex // so that two requests do not both carry a key's use over
 
 	floodsOnce sync.Once
@@ -60,6 +59,9 @@ func (f *Fallback) Decide(ctx context.Context, claims []*Claim) (bool, error) {
 	pass, err := f.Store.Decide(ctx, claims)
 	if err == nil {
 		f.note(claims, asked)
+		for _, c := range claims {
+			c.Counts.KeepTerms(&c.Demand)
+		}
 		return pass, nil
 	}
 	local := f.takeOver(claims)
@@ -114,6 +116,10 @@ func (f *Fallback) takeOver(claims []*Claim) (local []*Claim) {
 		if c.Table, c.owed = nil, nil; c.Limit.Kind() == ratelimit.KindQuota && c.Cost > 0 {
 			c.owed = &owed{c.Demand, f.wall()}
 		}
+		if c.Ceiling() == 0 && c.Cost > 0 { // no count has a say in that
+			c.Decision = ratelimit.Decision{RetryAfter: ratelimit.Never}
+			continue
+		}
 		if onError := cmp.Or(c.OnError, f.OnError); onError != CountLocally {
 			c.FailedClosed = onError == RefuseAll && !c.Monitor
 			c.Quota = false // nobody knows what remains
@@ -124,12 +130,15 @@ func (f *Fallback) takeOver(claims []*Claim) (local []*Claim) {
 			c.Outcome = out
 			continue
 		}
-		whole := c.Limit
-		if c.Limit = f.share(whole); c.Cost <= whole.Size() {
-			c.Cost = min(c.Cost, c.Limit.Size()) // what the fleet can admit, a node can
+		whole := c.Ceiling()
+		if c.Limit = f.share(c.Limit); c.Account != nil { // thresholds are left to the shared store
+			c.Account = &ratelimit.Account{Terms: c.Account.Terms, Overage: c.Account.Overage / f.Nodes}
 		}
-		if whole.Kind() == ratelimit.KindQuota && seen.used > 0 {
-			f.carryOver(c, whole.Size()-seen.used)
+		if c.Cost <= whole {
+			c.Cost = min(c.Cost, c.Ceiling()) // what the fleet can admit, a node can
+		}
+		if c.Limit.Kind() == ratelimit.KindQuota && seen.used > 0 {
+			f.carryOver(c, whole-seen.used)
 		}
 		local = append(local, c)
 	}
@@ -138,10 +147,6 @@ func (f *Fallback) takeOver(claims []*Claim) (local []*Claim) {
 
 // share returns one node's part of a limit.
 func (f *Fallback) share(limit *ratelimit.Limit) *ratelimit.Limit {
-	cached, _ := f.shares.Load(*limit)
-	if part, ok := cached.(*ratelimit.Limit); ok {
-		return part
-	}
 	size, nodes := max(limit.Size()/f.Nodes, 1), time.Duration(f.Nodes)
 	var part *ratelimit.Limit
 	switch limit.Kind() {
@@ -153,11 +158,10 @@ func (f *Fallback) share(limit *ratelimit.Limit) *ratelimit.Limit {
 	case ratelimit.KindQuota:
 		period, timeZone := limit.Calendar()
 		part, _ = ratelimit.Quota(size, period, timeZone)
+		part = part.Shifted(limit.Offset())
 	case ratelimit.KindInFlight: // which is never shared
 	}
-	part = cmp.Or(part, limit)
-	f.shares.Store(*limit, part)
-	return part
+	return cmp.Or(part, limit)
 }
 
 // carryOver leaves a key no more than this node's share of what its quota had left.
@@ -166,8 +170,8 @@ func (f *Fallback) carryOver(c *Claim, left int64) {
 	f.carrying.Lock()
 	defer f.carrying.Unlock()
 	status, _ := c.Counts.Table.Inspect(c.Key, func(*ratelimit.Limit) *ratelimit.Limit { return c.Limit })
-	if excess := status.Remaining - max(left/f.Nodes, min(c.Cost, left)); excess > 0 {
-		ratelimit.Decide([]ratelimit.Claim{{Table: c.Counts.Table, Demand: ratelimit.Demand{Key: c.Key, Limit: c.Limit, Cost: excess}}})
+	if excess := c.Ceiling() - status.Used - max(left/f.Nodes, min(c.Cost, left)); excess > 0 {
+		ratelimit.Decide([]ratelimit.Claim{{Table: c.Counts.Table, Demand: ratelimit.Demand{Key: c.Key, Limit: c.Limit, Account: c.Account, Cost: excess}}})
 	}
 }
 
@@ -238,4 +242,23 @@ func (f *Fallback) ResetAll(ctx context.Context, counts *Counts) error {
 	counts.Table.ResetAllUnder(counts.Limit(nil))
 	defer counts.LastSeen.forgetAll()
 	return f.Store.ResetAll(ctx, counts)
+}
+
+// Terms implements [Store]. If the shared store fails, they are those
+// that this node last saw.
+func (f *Fallback) Terms(ctx context.Context, counts *Counts, key ratelimit.Key) (string, error) {
+	terms, err := f.Store.Terms(ctx, counts, key)
+	if counts.noteFailure(err) != nil {
+		return Memory{}.Terms(ctx, counts, key)
+	}
+	return terms, nil
+}
+
+// Adjust implements [Store].
+func (f *Fallback) Adjust(ctx context.Context, counts *Counts, a ratelimit.Adjustment) (bool, error) {
+	isNew, err := f.Store.Adjust(ctx, counts, a)
+	if isNew && !a.Previous {
+		counts.LastSeen.adjust(a.Key, a.By)
+	}
+	return isNew, err
 }

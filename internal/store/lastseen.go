@@ -50,7 +50,7 @@ type sighting struct {
 // sightingOf reads a decided claim that has its Remaining and Reset.
 func sightingOf(c *Claim, now instant) sighting {
 	s := sighting{
-		seen: now, window: c.Limit.Window(), used: c.Limit.Size() - c.Remaining, more: now.add(c.Reset), cost: c.Cost,
+		seen: now, window: c.Limit.Window(), used: c.Ceiling() - c.Remaining, more: now.add(c.Reset), cost: c.Cost,
 		open: c.Pending || c.Open && c.Charged, refused: !c.OK, banned: c.Banned,
 	}
 	if s.due = s.more; !c.OK && c.Ahead == 0 && c.RetryAfter != ratelimit.Never {
@@ -64,7 +64,7 @@ func (s sighting) lacks(cost int64, c *Claim) bool {
 	if c.Estimate && c.Limit.Kind() == ratelimit.KindQuota {
 		cost = min(cost, 1) // the reserve shrinks to what is left
 	}
-	return cost > 0 && s.used+cost > c.Limit.Size()
+	return cost > 0 && s.used+cost > c.Ceiling()
 }
 
 // worth is greater for a sighting that it would do more harm to forget.
@@ -77,7 +77,7 @@ func (s sighting) worth() int64 {
 
 // note takes in the answer to a claim.
 func (l *LastSeen) note(c *Claim, now instant) {
-	if l == nil {
+	if l == nil || c.Ceiling() == 0 { // which says nothing of what the key has used
 		return
 	}
 	s := sightingOf(c, now)
@@ -167,9 +167,11 @@ func (s sighting) refusal(c *Claim, now instant) (out ratelimit.Outcome, refuses
 	}
 	out.RetryAfter, out.Reset, out.Banned = time.Duration(s.due-now), time.Duration(max(s.more-now, 0)), s.banned
 	if !s.banned {
-		out.Remaining = max(c.Limit.Size()-s.used, 0)
+		out.Remaining = max(c.Ceiling()-s.used, 0)
 	}
-	if c.Cost > c.Limit.Size() {
+	if !s.banned && c.Limit.Window() == ratelimit.Never {
+		out.RetryAfter, out.Reset = ratelimit.Never, ratelimit.Never
+	} else if c.Cost > c.Ceiling() {
 		out.RetryAfter = ratelimit.Never
 	}
 	out.Deferred = c.Defer && !c.Monitor && !s.banned && out.RetryAfter <= c.MaxWait
@@ -181,6 +183,19 @@ func (l *LastSeen) ban(key ratelimit.Key, limit *ratelimit.Limit, d time.Duratio
 	c := &Claim{asked: now}
 	c.Key, c.Limit, c.Banned, c.RetryAfter, c.Reset = key, limit, true, d, d
 	l.note(c, now)
+}
+
+// adjust follows an adjustment that this node has asked for.
+func (l *LastSeen) adjust(key ratelimit.Key, by int64) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s, known := l.keys[key]; known {
+		s.used = max(s.used+by, 0)
+		l.keys[key] = s
+	}
 }
 
 func (l *LastSeen) forget(key ratelimit.Key) {

@@ -78,3 +78,14 @@ func (Memory) ResetAll(_ context.Context, counts *Counts) error {
 	counts.Table.ResetAllUnder(counts.Limit(nil))
 	return nil
 }
+
+// Terms implements [Store].
+func (Memory) Terms(_ context.Context, counts *Counts, key ratelimit.Key) (string, error) {
+	status, _ := counts.Table.Inspect(key, nil)
+	return status.Terms, nil
+}
+
+// Adjust implements [Store].
+func (Memory) Adjust(_ context.Context, counts *Counts, a ratelimit.Adjustment) (bool, error) {
+	return counts.Table.Adjust(a), nil
+}

@@ -96,3 +96,13 @@ func (r Redis) Reset(ctx context.Context, counts *Counts, key ratelimit.Key) err
 func (r Redis) ResetAll(ctx context.Context, counts *Counts) error {
 	return r.Client.ResetAllUnder(ctx, counts.Name, counts.Limit(nil))
 }
+
+// Terms implements [Store].
+func (r Redis) Terms(ctx context.Context, counts *Counts, key ratelimit.Key) (string, error) {
+	return r.Client.Terms(ctx, counts.Name, key)
+}
+
+// Adjust implements [Store].
+func (r Redis) Adjust(ctx context.Context, counts *Counts, a ratelimit.Adjustment) (bool, error) {
+	return r.Client.Adjust(ctx, counts.Name, a)
+}

@@ -26,6 +26,9 @@ type Store interface {
 	// stays in this process.
 	SetLabel(ctx context.Context, claim *Claim, label string, secret bool) error
 
+	// Terms returns the [ratelimit.Account.Terms] that a key has, or "".
+	Terms(ctx context.Context, counts *Counts, key ratelimit.Key) (string, error)
+
 	// Losses returns when the store itself has lost counts of quotas, oldest first.
 	Losses(ctx context.Context) []Loss
 
@@ -36,6 +39,7 @@ type Store interface {
 	Ban(ctx context.Context, counts *Counts, key ratelimit.Key, d time.Duration) error
 	Reset(ctx context.Context, counts *Counts, key ratelimit.Key) error
 	ResetAll(ctx context.Context, counts *Counts) error
+	Adjust(ctx context.Context, counts *Counts, a ratelimit.Adjustment) (isNew bool, err error)
 }
 
 // A Shared store is one that other nodes count in too.
@@ -70,6 +74,15 @@ type Counts struct {
 	Failures *atomic.Int64
 	// LastSeen is what Redis last said of the keys. It may be nil.
 	LastSeen *LastSeen
+}
+
+// KeepTerms leaves the terms of a demand's account in this node's table, for a key that
+// is counted elsewhere.
+func (c *Counts) KeepTerms(d *ratelimit.Demand) {
+	if d.Account != nil {
+		claim := ratelimit.Claim{Table: c.Table, Demand: ratelimit.Demand{Key: d.Key, Limit: d.Limit, Account: &ratelimit.Account{Terms: d.Account.Terms}}}
+		ratelimit.Claims{&claim}.Decide()
+	}
 }
 
 // A Claim is a demand on a zone's counts, and after a decision its outcome.

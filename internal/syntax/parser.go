@@ -32,12 +32,20 @@ func BadOption(option, format string, args ...any) error {
 	return &optionError{option, fmt.Sprintf(format, args...)}
 }
 
+// Located is an error that has its line already.
+type Located struct{ Err error }
+
+func (l Located) Error() string { return l.Err.Error() }
+
 // Seen remembers where each option was given.
 type Seen map[string]caddyfile.Token
 
 // Locate adds to an error the line of the option that it is about. An error about no
 // option, or about one that was not seen, gets the line of otherwise.
 func (s Seen) Locate(err error, otherwise caddyfile.Token) error {
+	if located, ok := errors.AsType[Located](err); ok {
+		return located.Err
+	}
 	if bad, ok := errors.AsType[*optionError](err); ok {
 		if token, seen := s[bad.option]; seen {
 			return ErrorAt(token, err)

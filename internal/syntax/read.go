@@ -107,6 +107,11 @@ func (p Parser) Rate(into *string, example string) error {
 		return err
 	}
 	_, err := rate.ParseMeasured(*into)
+	if count, notMoney := rate.InMillionths(*into); err != nil && notMoney == nil {
+		if _, invalid := rate.Parse(count); invalid == nil {
+			return nil // whether the zone counts money is known only at its end
+		}
+	}
 	return ErrorAt(p.Token(), err)
 }
 

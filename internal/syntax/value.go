@@ -86,6 +86,16 @@ func Template(field *string, example string) Value {
 	return Word(field, example).checkedBy(func(option string) error { return checkTemplate(option, *field, example) })
 }
 
+// OnePlaceholder is a placeholder, and nothing around it.
+func OnePlaceholder(field *string, example string) Value {
+	return Word(field, example).checkedBy(func(option string) error {
+		if Placeholder(*field) == "" {
+			return BadOption(option, `%s takes one placeholder, as in "%[1]s %s", not %q`, option, example, *field)
+		}
+		return nil
+	})
+}
+
 // Number is a whole number above zero, whose range the code that uses it checks.
 func Number[N int | int64](field *N, example string) Value {
 	return Field(field, readCount[N], example)

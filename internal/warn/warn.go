@@ -63,7 +63,7 @@ type Warner struct {
 	// TrustsProxies is set if the zone's server has trusted proxies.
 	TrustsProxies bool
 
-	warnedOfProxy, warnedOfAddress, warnedOfUnknown, warnedOfMatch, warnedOfPlan, warnedOfCost atomic.Bool
+	warnedOfProxy, warnedOfAddress, warnedOfUnknown, warnedOfMatch, warnedOfPlan, warnedOfCost, warnedOfLimit, warnedOfStart atomic.Bool
 }
 
 // Warn logs a warning about the zone.
@@ -187,6 +187,27 @@ func (w *Warner) OfCost(text string) {
 func (w *Warner) OfBadCost(header, value string) {
 	if firstTime(&w.warnedOfCost) {
 		w.Warn("a response had %.50q in %s, so its request cost the reserve; have the upstream send a number that is not negative, such as 3 or 2.5", value, header)
+	}
+}
+
+// OfBadValue warns of a value of limit_from or period_start that cannot be read.
+func (w *Warner) OfBadValue(option string, err error) {
+	warned := &w.warnedOfLimit
+	if option == "period_start" {
+		warned = &w.warnedOfStart
+	}
+	if firstTime(warned) {
+		w.Warn("a request had a value of %s that cannot be read, so its key keeps its last good one, if it has any: %v", option, err)
+	}
+}
+
+// OfOpenTerms warns of an option whose placeholder a client can set.
+func (w *Warnings) OfOpenTerms(zone, option, placeholder string) {
+	if header := keys.HeaderOf(placeholder); header != "" {
+		w.Warn(zone, `%s reads the header %s, and no earlier handler always sets or deletes it, so a client can choose its own terms; `+
+			`in a route block, put "request_header -%[2]s" first, then the handler that sets it, and then rate_limit`, option, header)
+	} else {
+		w.Warn(zone, "%s reads {%s}, so a client can choose its own terms; take the value from a header that forward_auth sets, or from map", option, placeholder)
 	}
 }
 

@@ -55,6 +55,13 @@ func (z *Zone) Tally(n Notice) {
 // AnnounceBan reports a ban of n.Wait. Bans are not sampled.
 func (z *Zone) AnnounceBan(n Notice) { z.announce("key banned", "rate_limit_banned", n, 0) }
 
+// AnnounceAdjustment logs an adjustment, since the access log no longer adds up to the bill
+// without it.
+func (z *Zone) AnnounceAdjustment(a *ratelimit.Adjustment) {
+	z.Announcer.Logger.Info("use adjusted", zap.String("zone", z.Name), zap.String("key", z.NameKey(a.Key, a.Label).Key),
+		zap.Int64("by", a.By), zap.Bool("previous", a.Previous), zap.String("id", a.ID))
+}
+
 func (z *Zone) flushRefusals(final bool) {
 	if r, ok := z.sampler.flush(final); ok {
 		z.announceSample(r)

@@ -15,6 +15,9 @@ import (
 // IsQuota reports whether the zone counts by the calendar, and so may be billed.
 func (z *Zone) IsQuota() bool { return z.Limit.Kind() == ratelimit.KindQuota }
 
+// HasPeriods reports whether the zone is a quota that renews.
+func (z *Zone) HasPeriods() bool { return z.IsQuota() && z.Limit.Window() != ratelimit.Never }
+
 // HasQuota reports whether any zone of the set is a quota.
 func (s *Set) HasQuota() bool { return slices.ContainsFunc(s.Kept(), (*Zone).IsQuota) }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // Capacity is the options of a zone that shares an upstream's slots among its
-// keys. Such a zone counts nothing by key, so its table stays empty.
+// keys. Such a zone counts nothing by key, so its table has only the terms of accounts.
 type Capacity struct {
 	capacity.Options
 

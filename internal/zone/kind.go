@@ -2,7 +2,9 @@ package zone
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -45,6 +47,15 @@ func (z *Zone) Kind() Kind {
 // the keys share the zone's [Slots], and a key's limit is its weight among them.
 func (z *Zone) CountsKeys() bool { return z.Capacity == nil }
 
+// All yields the status of each key that the zone counts. The table of a capacity zone
+// holds nothing but terms.
+func (z *Zone) All(ctx context.Context) iter.Seq2[ratelimit.Status, error] {
+	if !z.CountsKeys() {
+		return func(func(ratelimit.Status, error) bool) {}
+	}
+	return z.Store.All(ctx, z.Counts)
+}
+
 // OfKind returns the zones of one kind.
 func OfKind(zones []*Zone, kind Kind) []*Zone {
 	return slices.DeleteFunc(slices.Clone(zones), func(z *Zone) bool { return z.Kind() != kind })
@@ -83,6 +94,9 @@ func (z *Zone) Identity() identity.ID {
 	}
 	if !z.CountsKeys() {
 		fmt.Fprintf(&limit, "%d-%d;", z.Capacity.MinCapacity, z.Capacity.MaxCapacity)
+	}
+	if z.Accounts.ReadsRequests() {
+		fmt.Fprintf(&limit, "accounts %t %t;", z.Accounts.LimitFrom != "", z.Accounts.PeriodStart != "")
 	}
 	if z.Distributed {
 		limit.WriteString("distributed;")

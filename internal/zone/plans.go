@@ -5,12 +5,13 @@ import (
 	"context"
 	"strings"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
 // limitFor returns the limit to list a key under, given its last one.
 func (z *Zone) limitFor(last *ratelimit.Limit) *ratelimit.Limit {
-	if z.isOwnLimit(last) {
+	if z.isOwnLimit(last) || last != nil && z.Accounts.ReadsRequests() && last.Kind() == z.Limit.Kind() {
 		return last
 	}
 	return z.planLimit(last)
@@ -19,7 +20,7 @@ func (z *Zone) limitFor(last *ratelimit.Limit) *ratelimit.Limit {
 // planLimit returns the limit of the plan that a key was last charged under.
 func (z *Zone) planLimit(last *ratelimit.Limit) *ratelimit.Limit {
 	if last != nil {
-		if name, ok := z.planOf[*last]; ok && z.Plans[name] != nil {
+		if name, ok := z.planOf[*last.Shifted(0)]; ok && z.Plans[name] != nil {
 			return z.Plans[name]
 		}
 	}
@@ -56,54 +57,61 @@ func (z *Zone) LimitOf(plan string) (limit *ratelimit.Limit, stored string) {
 }
 
 // PlanOf returns the name of the plan that has or had a limit, or "".
-func (z *Zone) PlanOf(limit *ratelimit.Limit) string { return z.planOf[*limit] }
+func (z *Zone) PlanOf(limit *ratelimit.Limit) string { return z.planOf[*limit.Shifted(0)] }
 
-// StatusUnder returns where a key stands under a limit. For nil, that is the key's own
-// limit, or else that of its last plan.
+// StatusUnder returns where a key stands under a limit. For nil, that is the one of its
+// [Zone.Terms].
 func (z *Zone) StatusUnder(ctx context.Context, key ratelimit.Key, limit *ratelimit.Limit) (s ratelimit.Status, known bool, err error) {
-	own, _ := z.OwnLimit(key)
-	limit = cmp.Or(limit, own.Limit)
 	counts := *z.Counts
-	counts.Limit = func(last *ratelimit.Limit) *ratelimit.Limit {
-		if z.isOwnLimit(last) { // the override that gave it may have ended, or be another key's
-			return cmp.Or(limit, z.planLimit(last))
-		}
-		return cmp.Or(limit, z.Counts.Limit(last))
+	counts.Limit = func(last *ratelimit.Limit) *ratelimit.Limit { return cmp.Or(limit, z.Counts.Limit(last)) }
+	if s, known, err = z.Store.Inspect(ctx, &counts, key); err != nil || limit != nil {
+		return s, known, err
 	}
-	return z.Store.Inspect(ctx, &counts, key)
+	if terms := z.Terms(&s); z.IsOutdated(&s, terms) {
+		return z.StatusUnder(ctx, key, cmp.Or(terms.Limit, z.Limit))
+	}
+	return s, known, nil
 }
 
-// IsOutdated reports whether a status is under another limit than its key has now.
-func (z *Zone) IsOutdated(s *ratelimit.Status) bool {
-	own, _ := z.OwnLimit(s.Key)
-	return *cmp.Or(own.Limit, z.planLimit(s.Limit)) != *s.Limit
+// IsOutdated reports whether a status is under another limit than its key's terms have.
+func (z *Zone) IsOutdated(s *ratelimit.Status, terms Terms) bool {
+	return *cmp.Or(terms.Limit, z.Limit).Shifted(0) != *s.Limit.Shifted(0)
 }
 
-// Terms returns the size of the limit that is in force for a key, or zero if it is
-// unlimited, and the key's plan. Only a quota stores the plan. In other zones it is
-// known by its limit, and so is unknown while the key has one of its own.
-func (z *Zone) Terms(s *ratelimit.Status) (size int64, plan string) {
-	limit := cmp.Or(s.Limit, z.Limit)
-	own, hasOwn := z.OwnLimit(s.Key)
+// Terms are those in force for a key, as far as its last request tells.
+type Terms struct {
+	account.Terms
+	// Plan is stored only by a quota. In other zones it is known by its limit, and so is
+	// unknown while the key has one of its own.
+	Plan string
+	// Override is the id of the one that gives the key its limit.
+	Override string
+}
+
+// Terms returns those of the key that a status is of.
+func (z *Zone) Terms(s *ratelimit.Status) (t Terms) {
+	limit, plan := z.planLimit(s.Limit), ""
 	if s.Plan != "" {
 		limit, plan = z.LimitOf(s.Plan)
-	} else if !hasOwn {
-		plan = z.PlanOf(limit)
 	}
-	if hasOwn {
-		limit = own.Limit
+	own, isOverride := z.OwnLimit(s.Key)
+	if isOverride {
+		limit, t.Override = own.Limit, own.Override.ID
 	}
-	if limit != nil {
-		size = limit.Size()
+	if t.Limit = limit; z.Accounts != nil {
+		t.Terms = *z.Accounts.Read(account.ValuesIn(s.Terms), account.Base{Limit: limit, IsOverride: isOverride})
 	}
-	return size, strings.TrimPrefix(plan, noPlan)
+	if t.Plan = strings.TrimPrefix(plan, noPlan); s.Plan == "" && !isOverride && !t.IsOwn {
+		t.Plan = z.PlanOf(limit)
+	}
+	return t
 }
 
-// PreviousTerms is [Zone.Terms] for the previous period of a quota. They are those
+// PreviousTerms returns the size and the plan of a quota's previous period. They are those
 // of the key's last request in it, whatever has changed since.
 func (z *Zone) PreviousTerms(s *ratelimit.Status) (size int64, plan string) {
 	size, plan = s.PreviousSize, s.PreviousPlan
-	if plan == "" {
+	if plan == "" && !z.Accounts.ReadsRequests() {
 		for limit, name := range z.planOf {
 			if limit.Size() == size && size != z.Limit.Size() {
 				plan = max(plan, name)

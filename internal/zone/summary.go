@@ -39,6 +39,7 @@ type Summary struct {
 	WaitSeconds   float64 `json:"wait_seconds"`
 	Used          int64   `json:"used,omitempty"`
 	Estimates     int64   `json:"estimates,omitempty"`
+	Unreadable    int64   `json:"unreadable_terms,omitempty"`
 	Bans          int64   `json:"bans"`
 	Evictions     int64   `json:"evictions"`
 	RedisErrors   int64   `json:"redis_errors"`
@@ -59,7 +60,8 @@ func (z *Zone) Summary() Summary {
 		CountingSince: z.created.Unix(),
 		Allowed:       totals.Allowed.Load(), Refused: totals.Refused.Load(), WouldRefuse: totals.WouldRefuse.Load(), Vetoed: totals.Vetoed.Load(),
 		Held: totals.Held.Load(), WaitSeconds: float64(totals.Waited.Load()) / 1e6, Used: totals.Used.Load(),
-		Estimates: totals.Estimates.Load(), Bans: totals.Bans.Load(), Evictions: stats.Evictions, RedisErrors: totals.RedisErrors.Load(),
+		Unreadable: totals.Unreadable.Load(),
+		Estimates:  totals.Estimates.Load(), Bans: totals.Bans.Load(), Evictions: stats.Evictions, RedisErrors: totals.RedisErrors.Load(),
 	}
 	if s.Capacity = z.capacitySummary(); s.Capacity != nil {
 		s.InUse = int64(s.Capacity.InUse)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/history"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
@@ -42,6 +43,10 @@ type Zone struct {
 	ParseLimit func(text string) (*ratelimit.Limit, error)
 	// Plans holds nil for a plan that is unlimited.
 	Plans map[string]*ratelimit.Limit
+	// Accounts is nil without limit_from, period_start, overage and notify.
+	Accounts *account.Rules
+	// ParseAmount reads an amount in the zone's unit.
+	ParseAmount func(text string) (int64, error)
 
 	// Cost is how the response shows what a request cost, if it does.
 	Cost meter.Cost
@@ -107,7 +112,9 @@ type Keying interface {
 	Key(r *keys.Request, preflight bool) (ratelimit.Key, keys.Treatment)
 	// Price returns the name of the request's plan, and the units that it takes.
 	Price(r *keys.Request) (plan string, units int64)
-	// Placeholders names all that the other two read.
+	// Values returns what the request has in limit_from and period_start.
+	Values(r *keys.Request) account.Values
+	// Placeholders names all that the others read.
 	Placeholders() []string
 }
 
@@ -121,6 +128,7 @@ type state struct {
 	Slots    *Slots // of a capacity zone
 	Departed Departures
 	sampler  sampler
+	reached  thresholds
 	swept    atomic.Int64 // when last, on the housekeeper's clock
 	created  time.Time
 	Census   atomic.Pointer[Census]        // nil until package listing has taken one
@@ -140,6 +148,7 @@ type Totals struct {
 	Vetoed                        atomic.Int64 // within this limit, but refused by another
 	Held, Bans, RedisErrors       atomic.Int64
 	Estimates                     atomic.Int64 // charged for tokens that no upstream reported
+	Unreadable                    atomic.Int64 // had a value of limit_from or period_start that could not be read
 
 	InUse  atomic.Int64 // slots of a concurrent zone, now
 	Used   atomic.Int64 // in the zone's unit, if responses show the cost or are slowed
@@ -155,7 +164,7 @@ func (z *Zone) Latest() *Zone {
 	return z
 }
 
-// Unit names what the zone counts: requests, tokens, bytes or milliseconds.
+// Unit names what the zone counts: requests, tokens, bytes, milliseconds or millionths.
 func (z *Zone) Unit() string {
 	if z.Slows != 0 {
 		return meter.Cost{Source: meter.Bytes}.Unit()

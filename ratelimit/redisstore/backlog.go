@@ -67,12 +67,17 @@ type correction struct {
 	Receipt []byte    `json:"receipt,omitempty"`
 
 	bucket
-	limit *ratelimit.Limit
-	sum   sumOf // of an addition
+	limit   *ratelimit.Limit
+	account *ratelimit.Account
+	sum     sumOf // of an addition
 }
 
 func (s *Store) correction(op operation, c *Claim) *correction {
-	return &correction{Op: op, At: s.now(), Plan: cutLabel(c.Plan), Label: cutLabel(c.Label), bucket: c.bucket(), limit: c.Limit}
+	return &correction{Op: op, At: s.now(), Plan: cutLabel(c.Plan), Label: cutLabel(c.Label), bucket: c.bucket(), limit: c.Limit, account: c.Account}
+}
+
+func (c *correction) demand() *ratelimit.Demand {
+	return &ratelimit.Demand{Key: c.key, Limit: c.limit, Label: c.Label, Account: c.account}
 }
 
 // The server remembers all of a thread's changes from its floor on. Additions wait
@@ -169,18 +174,15 @@ func (b *Backlog) pending() (copies []*correction) {
 }
 
 // Add charges a quota for work that was done at a time without the server's
-// decision, as during an outage. It takes the demand's Key, Limit, Cost, Plan and
-// Label, and does nothing under another kind of limit. It never waits: the units
+// decision, as during an outage. It takes the demand's Key, Limit, Cost, Plan,
+// Label and Account, and does nothing under another kind of limit. It never waits: the units
 // go through the [Backlog], to the period of that time.
 func (s *Store) Add(zone string, demand ratelimit.Demand, at time.Time) {
 	if demand.Limit.Kind() != ratelimit.KindQuota || demand.Cost <= 0 {
 		return
 	}
 	added, b := s.correction(opAdd, &Claim{Zone: zone, Demand: demand}), s.backlog
-	start := s.boundsOf(demand.Limit).start
-	if at.Before(start) {
-		start, _ = demand.Limit.Span(at)
-	}
+	start, _ := demand.Limit.Span(at)
 	added.At, added.Units, added.sum = at, min(demand.Cost, ratelimit.MaxSize), sumOf{added.bucket, start.Unix()}
 	defer s.wake()
 	b.mu.Lock()
@@ -227,7 +229,7 @@ func (s *Store) callOf(c *correction) *call {
 		rule: r, flags: r.ledgerFlag() | flagIf(c.Open, flagOpen|flagHasNotes), cost: c.Units,
 		overdue: max(s.now().Sub(c.At), 0), label: c.Label, more: string(c.Receipt), plan: c.Plan, serial: c.serial,
 	}
-	if c.Op == opAdd {
+	if o.setAccount(c.demand()); c.Op == opAdd {
 		o.more = string(appendNumbers(nil, c.At.UnixMicro()))
 	}
 	return s.keys.callOn(c.Op, s.keys.name(c.zone, c.key), o)
@@ -246,6 +248,8 @@ func (s *Store) send(ctx context.Context, corrections []*correction, unanswered 
 			s.recent.outdate(c.bucket)
 			s.backlog.confirm(c)
 			s.noteCounting()
+			reply := reader(call.reply)
+			reply.reportThresholds(c.demand())
 		case call.ended() && errors.Is(call.err, errFormat):
 			s.backlog.confirm(c)
 			s.noteLoss("a key in Redis holds a value of an unknown format")

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
-const backlogFormat = 1
+// Format 2 adds a quota's offset and the period Lifetime.
+const firstBacklogFormat, backlogFormat = 1, 2
 
 // savedBacklog is laid out in docs/formats.md.
 type savedBacklog struct {
@@ -30,14 +32,17 @@ type savedQuota struct {
 	Size     int64            `json:"size"`
 	Period   ratelimit.Period `json:"period"`
 	TimeZone string           `json:"time_zone"`
+	Offset   int64            `json:"offset,omitempty"` // in seconds
 }
 
 // MarshalJSON saves the backlog, in a versioned format that every later release reads.
 func (b *Backlog) MarshalJSON() ([]byte, error) {
-	saved := savedBacklog{Format: backlogFormat}
+	saved := savedBacklog{Format: firstBacklogFormat}
 	for _, c := range b.pending() {
-		key, quota := c.key.Bytes(), savedQuota{Size: c.limit.Size()}
-		quota.Period, quota.TimeZone = c.limit.Calendar()
+		key, quota := c.key.Bytes(), savedQuota{Size: c.limit.Size(), Offset: int64(c.limit.Offset() / time.Second)}
+		if quota.Period, quota.TimeZone = c.limit.Calendar(); quota.Offset != 0 || quota.Period == ratelimit.Lifetime {
+			saved.Format = backlogFormat
+		}
 		saved.Corrections = append(saved.Corrections, savedCorrection{*c, c.zone, key[:], quota})
 	}
 	b.mu.Lock()
@@ -53,12 +58,11 @@ func (b *Backlog) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return fmt.Errorf("redisstore: the backlog is damaged: %w", err)
 	}
-	if saved.Format != backlogFormat {
-		return fmt.Errorf("redisstore: the backlog has format %d, and this release reads %d", saved.Format, backlogFormat)
+	if saved.Format < firstBacklogFormat || saved.Format > backlogFormat {
+		return fmt.Errorf("redisstore: the backlog has format %d, and this release reads %d to %d", saved.Format, firstBacklogFormat, backlogFormat)
 	}
-	limits := map[savedQuota]*ratelimit.Limit{} // a quota is slow to make
 	for i := range saved.Corrections {
-		if err := saved.Corrections[i].complete(limits); err != nil {
+		if err := saved.Corrections[i].complete(); err != nil {
 			return fmt.Errorf("redisstore: the backlog is damaged: %w", err)
 		}
 	}
@@ -76,17 +80,16 @@ func (b *Backlog) UnmarshalJSON(data []byte) error {
 }
 
 // complete checks a correction that was read, and sets its bucket and its limit.
-func (c *savedCorrection) complete(limits map[savedQuota]*ratelimit.Limit) (err error) {
+func (c *savedCorrection) complete() (err error) {
 	const receiptSize = 6 * 8
 	if c.Op != opCancel && c.Op != opAdd && (c.Op != opSettle || len(c.Receipt) != receiptSize) || c.Number <= 0 || c.Units < 0 {
 		return fmt.Errorf("change %d is malformed", c.Number)
 	}
-	if q := c.Quota; limits[q] == nil {
-		if limits[q], err = ratelimit.Quota(q.Size, q.Period, q.TimeZone); err != nil {
-			return err
-		}
+	q := c.Quota
+	if c.limit, err = shiftedQuota(q.Size, q.Period, q.TimeZone, time.Duration(q.Offset)*time.Second); err != nil {
+		return err
 	}
-	c.limit, c.zone, c.Plan, c.Label = limits[c.Quota], c.Zone, cutLabel(c.Plan), cutLabel(c.Label)
+	c.zone, c.Plan, c.Label = c.Zone, cutLabel(c.Plan), cutLabel(c.Label)
 	c.key, err = ratelimit.KeyFromBytes(c.Key)
 	return err
 }

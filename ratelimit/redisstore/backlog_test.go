@@ -70,7 +70,7 @@ func TestABacklogOfFormat1IsDeliveredOnce(t *testing.T) {
 			Key: customer, Label: "acme", Limit: monthly, Remaining: 22, Used: 78, Plan: "pro", PeriodStart: r.clock.Now(),
 		})
 	}
-	for cause, saved := range map[string]string{"has format 2": `{"format": 2}`, "damaged": `{"format": 1, "corrections": [{"op": 8, "number": 1}]}`} {
+	for cause, saved := range map[string]string{"has format 3": `{"format": 3}`, "damaged": `{"format": 1, "corrections": [{"op": 8, "number": 1}]}`} {
 		if err := new(Backlog).UnmarshalJSON([]byte(saved)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v", saved, err)
 		}

@@ -29,19 +29,22 @@ func (s *Store) scriptRule(limit *ratelimit.Limit) (rule, error) {
 	if err != nil || r.kind != ratelimit.KindQuota {
 		return r, err
 	}
-	r.bounds = s.boundsOf(limit).encoded
+	if r.bounds = s.calendarBounds(limit).encoded; r.offset != 0 {
+		// Offsets are too many to keep. The calendar's bounds follow, for a key that had none so far.
+		r.bounds = boundsAround(limit, s.now()).encoded + string(appendNumbers(nil, microseconds(r.offset))) + r.bounds
+	}
 	return r, nil
 }
 
-// boundsOf returns a quota's bounds around the present.
-func (s *Store) boundsOf(limit *ratelimit.Limit) *bounds {
+// calendarBounds returns a quota's bounds around the present, without its offset.
+func (s *Store) calendarBounds(limit *ratelimit.Limit) *bounds {
 	now := s.now()
 	var c calendar
 	c.period, c.timeZone = limit.Calendar()
 	cached, _ := s.calendars.Load(c)
 	b, _ := cached.(*bounds)
 	if b == nil || now.Before(b.start) || !now.Before(b.end) {
-		b = boundsAround(limit, now)
+		b = boundsAround(limit.Shifted(0), now)
 		s.calendars.Store(c, b)
 	}
 	return b

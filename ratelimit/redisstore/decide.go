@@ -147,7 +147,7 @@ func (s *Store) judge(ctx context.Context, op operation, claims []Claim) (err er
 	for n, call := range calls {
 		answered, reply := call.answered(), reader("")
 		if answered {
-			if reply = reader(call.reply); len(reply) != call.claims*outcomeSize {
+			if reply = reader(call.reply); len(reply) != call.replySize {
 				answered, err = false, errReply
 			}
 			spareCalls.Put(call)
@@ -205,8 +205,8 @@ func (s *Store) group(calls []*call, op operation, claims []Claim, sharded bool)
 		}
 		o, call := c.operand(), calls[c.call]
 		// A bucket refunds only an open charge in full, and a charge that may yet be
-		// refunded must start no ban. Other refunds are exact as they are.
-		if c.provisional = len(keys) > 1 && !c.Open && (c.rule.kind == ratelimit.KindTokenBucket || c.Ban > 0); c.provisional {
+		// refunded must start no ban and reach no threshold. Other refunds are exact as they are.
+		if c.provisional = len(keys) > 1 && !c.Open && (c.rule.kind == ratelimit.KindTokenBucket || c.Ban > 0 || len(thresholdsOf(&c.Demand)) > 0); c.provisional {
 			o.flags |= flagOpen | flagHasNotes
 		}
 		if op == opDecide && c.rule.kind == ratelimit.KindQuota {
@@ -232,7 +232,7 @@ func (c *Claim) operand() operand {
 			flagIf(c.Open && c.Estimate, flagEstimate) | flagIf(c.Open || c.Defer || c.Ban > 0, flagHasNotes) | c.rule.ledgerFlag(),
 		plan: cutLabel(c.Plan),
 	}
-	if c.rule.kind == ratelimit.KindTokenBucket {
+	if o.setAccount(&c.Demand); c.rule.kind == ratelimit.KindTokenBucket {
 		o.maxWait = max(c.MaxWait, 0)
 	}
 	if c.Escalation != nil {
@@ -273,6 +273,7 @@ func (c *Claim) read(r *reader) {
 	if c.Queued {
 		c.receipt.turn = c.receipt.at + microseconds(c.Delay)
 	}
+	r.reportThresholds(&c.Demand)
 }
 
 // conclude ends a decision that took several shards. If it passed, the provisional
@@ -286,9 +287,9 @@ func (s *Store) conclude(claims []Claim, pass bool, deadline time.Time) {
 			settlements = append(settlements, s.settlement(c, 0))
 			c.Charged, c.Queued, c.Delay = false, false, 0
 			if c.Quota {
-				c.Remaining = min(c.Remaining+c.Cost, c.rule.size)
+				c.Remaining = min(c.Remaining+c.Cost, c.Ceiling())
 			} else {
-				c.Remaining = c.rule.size
+				c.Remaining = c.Ceiling()
 			}
 		case c.Charged && c.provisional:
 			settlements, c.receipt.open = append(settlements, s.settlement(c, c.Cost)), false

@@ -114,6 +114,7 @@ type backend interface {
 	ban(zone string, key ratelimit.Key, limit *ratelimit.Limit, d time.Duration)
 	reset(zone string, key ratelimit.Key)
 	resetAll(zone string)
+	adjust(zone string, a ratelimit.Adjustment) (isNew bool)
 }
 
 type inMemory struct {
@@ -176,6 +177,8 @@ func (m *inMemory) ban(zone string, key ratelimit.Key, limit *ratelimit.Limit, d
 
 func (m *inMemory) reset(zone string, key ratelimit.Key) { m.table(zone).Reset(key) }
 func (m *inMemory) resetAll(zone string)                 { m.table(zone).ResetAll() }
+
+func (m *inMemory) adjust(zone string, a ratelimit.Adjustment) bool { return m.table(zone).Adjust(a) }
 
 // inRedis runs the real script on real servers, at the time that it is told.
 type inRedis struct {
@@ -249,3 +252,9 @@ func (r *inRedis) reset(zone string, key ratelimit.Key) {
 }
 
 func (r *inRedis) resetAll(zone string) { noError(r.t, r.store.ResetAll(r.t.Context(), zone)) }
+
+func (r *inRedis) adjust(zone string, a ratelimit.Adjustment) bool {
+	isNew, err := r.store.Adjust(r.t.Context(), zone, a)
+	noError(r.t, err)
+	return isNew
+}

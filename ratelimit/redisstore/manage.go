@@ -12,7 +12,7 @@ import (
 
 const (
 	tallyInterval = time.Second
-	statusSize    = ruleSize + 8*8 + 2
+	statusSize    = ruleSize + 10*8 + 3
 
 	// pageSize bounds the calls that bulk work puts ahead of decisions.
 	pageSize = 64
@@ -66,13 +66,10 @@ type inspection struct {
 	store *Store
 	zone  string
 	limit func(last *ratelimit.Limit) *ratelimit.Limit
-
-	// seen has the limits that keys were charged under. A quota's is slow to make.
-	seen map[rule]*ratelimit.Limit
 }
 
 func (s *Store) inspection(zone string, limit func(*ratelimit.Limit) *ratelimit.Limit) *inspection {
-	return &inspection{s, zone, limit, map[rule]*ratelimit.Limit{}}
+	return &inspection{s, zone, limit}
 }
 
 // read returns the status of the keys that are known. It asks under the limit of
@@ -88,7 +85,7 @@ func (in *inspection) read(ctx context.Context, keys []ratelimit.Key) ([]ratelim
 	for again := false; len(keys) > 0; again = true {
 		calls := make([]*call, len(keys))
 		for i, key := range keys {
-			calls[i] = s.keys.callOn(opInspect, s.keys.name(in.zone, key), operand{rule: rules[i], flags: rules[i].ledgerFlag()})
+			calls[i] = s.keys.callOn(opInspect, s.keys.name(in.zone, key), operand{rule: rules[i], flags: flagHasAccount | rules[i].ledgerFlag()})
 		}
 		if err := s.run(ctx, calls...); err != nil {
 			return nil, err
@@ -103,12 +100,11 @@ func (in *inspection) read(ctx context.Context, keys []ratelimit.Key) ([]ratelim
 			if err != nil {
 				return nil, err
 			}
-			wanted, err := in.ruleAfter(last)
+			wanted, err := in.choose(&status, last)
 			if err != nil {
 				return nil, err
 			}
 			if again || wanted == usual {
-				status.Limit = in.limit(in.seen[last])
 				found = append(found, status)
 			} else {
 				keys, rules = append(keys, asked[i]), append(rules, wanted)
@@ -118,17 +114,16 @@ func (in *inspection) read(ctx context.Context, keys []ratelimit.Key) ([]ratelim
 	return found, nil
 }
 
-// ruleAfter returns the rule to judge a key by, given the one it was charged under.
-func (in *inspection) ruleAfter(last rule) (rule, error) {
-	if in.seen[last] == nil {
-		_, timeZone := in.limit(nil).Calendar()
-		limit, err := last.limit(timeZone)
-		if err != nil {
-			return rule{}, err
-		}
-		in.seen[last] = limit
+// choose sets the limit to judge a key by, given the rule that it was last charged
+// under, and returns that limit's rule.
+func (in *inspection) choose(status *ratelimit.Status, last rule) (rule, error) {
+	_, timeZone := in.limit(nil).Calendar()
+	limit, err := last.limit(timeZone)
+	if err != nil {
+		return rule{}, err
 	}
-	return in.store.scriptRule(in.limit(in.seen[last]))
+	status.Limit = in.limit(limit)
+	return in.store.scriptRule(status.Limit)
 }
 
 func readStatus(key ratelimit.Key, r reader) (status ratelimit.Status, last rule, err error) {
@@ -136,14 +131,12 @@ func readStatus(key ratelimit.Key, r reader) (status ratelimit.Status, last rule
 		return status, last, errReply
 	}
 	last = r.rule()
+	last.offset = r.duration()
 	status = ratelimit.Status{
 		Key: key, Remaining: r.number(), RetryAfter: r.duration(), Ban: r.duration(), Refusals: r.number(),
-		Used: r.number(), Previous: r.number(), PreviousSize: r.number(),
+		Used: r.number(), Previous: r.number(), PreviousSize: r.number(), PeriodStart: r.instant(), PreviousStart: r.instant(),
 	}
-	if start := r.number(); start > 0 {
-		status.PeriodStart = time.UnixMicro(start).UTC()
-	}
-	status.Plan, status.PreviousPlan = r.text(), r.text()
+	status.Plan, status.PreviousPlan, status.Terms = r.text(), r.text(), r.text()
 	status.Label = string(r)
 	return status, last, nil
 }
@@ -253,7 +246,7 @@ func (s *Store) reset(ctx context.Context, zone string, keys []ratelimit.Key, cu
 	}
 	calls := make([]*call, len(keys))
 	for i, key := range keys {
-		calls[i] = s.keys.callOn(opReset, s.keys.name(zone, key), operand{rule: r, flags: flagHasNotes})
+		calls[i] = s.keys.callOn(opReset, s.keys.name(zone, key), operand{rule: r, flags: flagHasNotes | flagHasAccount | r.ledgerFlag()})
 	}
 	return s.run(ctx, calls...)
 }

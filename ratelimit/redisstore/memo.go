@@ -110,11 +110,11 @@ func (m *memo) estimate(q *operand, now time.Time) (ratelimit.Outcome, recollect
 		if q.cost < m.question.cost || q.rule != m.question.rule {
 			out.RetryAfter = m.banLeft
 		}
-	case out.OK, out.Pending, q.rule != m.question.rule, q.cost == 0, need <= left,
+	case out.OK, out.Pending, q.account != m.question.account, q.rule != m.question.rule, q.cost == 0, need <= left,
 		q.span > 0 && q.flags&flagMonitor == 0,            // it would begin a ban
 		q.flags&flagOpen != 0 && q.cost < m.question.cost: // it may only be pending
 		return out, unknown
-	case q.cost > q.rule.size:
+	case q.cost > q.ceiling:
 		out.RetryAfter = ratelimit.Never
 	case q.rule.kind == ratelimit.KindTokenBucket:
 		out.RetryAfter = m.reset + min(q.rule.timeToRefill(need-min(left+1, q.rule.size)), ratelimit.Never-m.reset)
@@ -145,7 +145,7 @@ func (m *memo) spend(now time.Time) {
 // noteCharge takes in a later outcome that is not itself remembered.
 func (m *memo) noteCharge(c *Claim) {
 	switch {
-	case m.question.rule != c.rule, m.outcome.Banned, !m.outcome.OK && c.leavesRoom():
+	case m.question.rule != c.rule, m.question.ceiling != c.Ceiling(), m.outcome.Banned, !m.outcome.OK && c.leavesRoom():
 		m.expires = time.Time{}
 	case c.Deferred: // it has not taken the tokens that spend gave it
 		m.expires = time.Time{}

@@ -60,7 +60,7 @@ func (m *memory) recall(op operation, claims []Claim, now time.Time) bool {
 		case how == mustAsk:
 			return false
 		case how == unknown:
-			c.Outcome = ratelimit.Outcome{Decision: ratelimit.Decision{OK: true}, Remaining: c.rule.size}
+			c.Outcome = ratelimit.Outcome{Decision: ratelimit.Decision{OK: true}, Remaining: c.Ceiling()}
 		case !c.OK && !c.Monitor:
 			veto = c
 		}

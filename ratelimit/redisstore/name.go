@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"fmt"
 	"strings"
 
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
@@ -33,11 +34,18 @@ func (k keyspace) name(zone string, key ratelimit.Key) string {
 
 // The formats that stand in place of the 1 in the names of a key's further values.
 const (
-	notesFormat  = "2"
-	ledgerFormat = "3"
+	notesFormat   = "2"
+	ledgerFormat  = "3"
+	accountFormat = "4"
 )
 
 func (k keyspace) inFormat(format, name string) string { return string(k) + format + name[len(k)+1:] }
+
+// adjustmentName is that of the value which shows that a key has had an adjustment.
+func (k keyspace) adjustmentName(name, id string) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q%q", name, id))
+	return string(k) + accountFormat + ":" + hashTag(name) + afterTag + "adjusted:" + hex.EncodeToString(digest[:16])
+}
 
 // key is the inverse of name, for a name that matches a pattern.
 func (k keyspace) key(name string) (key ratelimit.Key, ok bool) {

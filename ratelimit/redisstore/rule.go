@@ -19,7 +19,8 @@ var errKind = errors.New("redisstore: the limit must be a token bucket, a slidin
 type rule struct {
 	kind                ratelimit.Kind
 	size, count, period int64
-	bounds              string // a quota's, which are sent and not stored
+	offset              time.Duration // a quota's
+	bounds              string        // a quota's, which are sent and not stored in its record
 }
 
 // ledgerFlag returns the flag that a claim under the rule needs, if it needs one.
@@ -40,7 +41,7 @@ func ruleOf(limit *ratelimit.Limit) (rule, error) {
 		r.period = microseconds(limit.Window())
 	case ratelimit.KindQuota:
 		period, _ := limit.Calendar()
-		r.count, r.period = int64(period), microseconds(limit.Window())
+		r.count, r.period, r.offset = int64(period), min(microseconds(limit.Window()), maxExact-1), limit.Offset()
 	default:
 		return rule{}, errKind
 	}
@@ -93,8 +94,16 @@ func (r rule) limit(timeZone string) (*ratelimit.Limit, error) {
 	case ratelimit.KindSlidingWindow:
 		return ratelimit.SlidingWindow(r.size, period)
 	case ratelimit.KindQuota:
-		return ratelimit.Quota(r.size, ratelimit.Period(r.count), timeZone)
+		return shiftedQuota(r.size, ratelimit.Period(r.count), timeZone, r.offset)
 	default:
 		return nil, errKind
 	}
+}
+
+func shiftedQuota(size int64, period ratelimit.Period, timeZone string, offset time.Duration) (*ratelimit.Limit, error) {
+	limit, err := ratelimit.Quota(size, period, timeZone)
+	if err != nil {
+		return nil, err
+	}
+	return limit.Shifted(offset), nil
 }

@@ -17,7 +17,7 @@ var luaFiles embed.FS
 // scriptSource joins the parts of the one script. Each uses those before it.
 func scriptSource() string {
 	var source []byte
-	for _, part := range []string{"format", "plain", "number", "kind", "notes", "ledger", "bucket", "window", "quota", "record", "decide", "main"} {
+	for _, part := range []string{"format", "plain", "number", "kind", "notes", "terms", "ledger", "bucket", "window", "quota", "record", "decide", "main"} {
 		source = append(source, luaFile(part)...)
 	}
 	return string(source)
@@ -45,6 +45,8 @@ const (
 	opInspect
 	opCancel
 	opAdd
+	opTerms
+	opAdjust
 )
 
 // The flags of a claim, and of its outcome, as the script numbers them.
@@ -56,6 +58,7 @@ const (
 	flagQuota
 	flagEstimate
 	flagHasLedger
+	flagHasAccount
 )
 
 const (
@@ -92,20 +95,23 @@ type operand struct {
 	// These are sent only with flagHasLedger.
 	plan string // of at most maxLabel bytes
 	serial
+
+	account // sent only with flagHasAccount
 }
 
 // isPlain reports whether a charge that fits needs nothing but the key's counts.
 func (o *operand) isPlain() bool {
 	steady := o.rule.kind == ratelimit.KindSlidingWindow || o.rule.kind == ratelimit.KindTokenBucket && o.rule.count > 0
-	return steady && o.cost > 0 && o.flags&flagOpen == 0 && o.ahead == 0 && o.overdue == 0 && o.label == ""
+	return steady && o.cost > 0 && o.flags&(flagOpen|flagHasAccount) == 0 && o.ahead == 0 && o.overdue == 0 && o.label == ""
 }
 
 // A call is one atomic step of the script. On a sharded server its keys share a
 // hash tag.
 type call struct {
-	keys    []string
-	request []byte
-	claims  int
+	keys      []string
+	request   []byte
+	claims    int
+	replySize int // if it is a decision
 
 	deadline time.Time
 	done     chan struct{}
@@ -115,7 +121,7 @@ type call struct {
 	err   error
 
 	// Room for the keys and the request of one claim, to save allocations.
-	keyRoom     [3]string
+	keyRoom     [4]string
 	requestRoom [callSize + claimSize]byte
 }
 
@@ -146,7 +152,10 @@ func (k keyspace) add(c *call, name string, o operand) {
 	if o.flags&flagHasLedger != 0 {
 		c.keys = append(c.keys, k.inFormat(ledgerFormat, name))
 	}
-	c.claims++
+	if o.flags&flagHasAccount != 0 {
+		c.keys = append(c.keys, k.inFormat(accountFormat, name))
+	}
+	c.claims, c.replySize = c.claims+1, c.replySize+outcomeSize+o.reportSize()
 	binary.LittleEndian.PutUint32(c.request[1:], uint32(len(c.keys)))
 	c.request = append(o.rule.appendTo(append(c.request, byte(ruleSize+len(o.rule.bounds)))), o.flags)
 	c.request = appendNumbers(c.request, o.cost, int64(o.maxWait/time.Microsecond), microseconds(o.span), o.ahead, int64(o.overdue/time.Microsecond))
@@ -154,6 +163,9 @@ func (k keyspace) add(c *call, name string, o operand) {
 	c.request = append(binary.LittleEndian.AppendUint32(c.request, uint32(len(o.more))), o.more...)
 	if o.flags&flagHasLedger != 0 {
 		c.request = appendNumbers(append(append(c.request, byte(len(o.plan))), o.plan...), o.Writer, o.Number, o.floor)
+	}
+	if o.flags&flagHasAccount != 0 {
+		c.request = o.account.appendTo(c.request)
 	}
 }
 

@@ -27,8 +27,15 @@ function duration(seconds) {
 	return `${Math.floor(hours / 24)} days${hours % 24 ? ` ${hours % 24} h` : ""}`;
 }
 
+// money writes millionths as a decimal with two to six places, from their digits.
+function money(millionths) {
+	const digits = String(millionths).padStart(7, "0");
+	return `${count(Number(digits.slice(0, -6)))}.${digits.slice(-6).replace(/0{1,4}$/, "")}`;
+}
+
 // amount writes a figure in a zone's unit. The word for a count is left to the caller.
 function amount(n, unit) {
+	if (unit === "millionths") return money(Math.round(n));
 	if (unit === "bytes") return traffic(n);
 	if (unit === "milliseconds") return n < 1000 ? `${rounded(n)} ms` : duration(n / 1000);
 	return rounded(n);
@@ -52,7 +59,16 @@ const endText = (override) => (override.expires ? `until ${clock(Date.parse(over
 // idText is the name to give to the commands, where the key as shown may be cut or escaped.
 const idText = (row) => (row.id === row.key ? "" : row.id);
 
-const planText = (row) => (row.override ? `own limit, override ${row.override}` : row.plan && `plan ${row.plan}`);
+// planText says where a key's terms come from, and what they are besides its limit.
+function planText(row) {
+	const overage = row.overage_unlimited ? "unlimited overage" : row.overage && `overage up to ${amount(row.overage, row.unit)}`;
+	return joined(
+		row.override ? `own limit, override ${row.override}` : joined(row.limit_from && `account's limit ${row.limit_from}`, row.plan && `plan ${row.plan}`),
+		overage,
+		row.period_start && `since ${clock(Date.parse(row.period_start) / 1000, false)}`,
+	);
+}
+
 const usedText = (row) => (row.unlimited ? "unlimited" : `${amount(row.used, row.unit)} of ${amount(row.limit, row.unit)}`);
 
 const OVERRULED = { block: "blocked now", allow: "allowed now", pause: "passes while the zone is paused" };

@@ -1,6 +1,6 @@
 // The card of one zone.
 
-const USE_LABELS = { tokens: "tokens used", bytes: "of data", milliseconds: "of response time" };
+const USE_LABELS = { tokens: "tokens used", bytes: "of data", milliseconds: "of response time", millionths: "spent" };
 
 class ZoneCard {
 	element = fromTemplate("zone");
@@ -97,6 +97,7 @@ function remarks(zone) {
 		figure("Waiting now", zone.waiting),
 		zone.held > 0 && `Held ${since}: ${count(zone.held)}, for ${amount((1000 * zone.wait_seconds) / zone.held, "milliseconds")} on average`,
 		figure(`Keys evicted early ${since}`, zone.evictions),
+		figure(`Requests with unreadable terms ${since}`, zone.unreadable_terms),
 		figure(`Redis errors ${since}`, zone.redis_errors),
 		zone.distributed && "Traffic and refusals are this node's. Bans and use are the fleet's.",
 	);

@@ -153,6 +153,11 @@ function Bucket.define()
     record.owed, record.part = subtract(own, record.owed, record.part, back, backPart)
   end
 
+  function Bucket.adjust(record, _, by)
+    Bucket.charge(record, record.limit, max(by, 0))
+    record.owed, record.part = subtract(record.limit, record.owed, record.part, max(-by, 0), 0)
+  end
+
   -- Bucket.lifetime need not be exact: expiry has a second to spare.
   function Bucket.lifetime(record)
     local limit = record.limit

@@ -1,6 +1,6 @@
 -- This file follows decide.go of the package ratelimit step by step.
 
-local MONITOR, OPEN, DEFER, HAS_NOTES, ESTIMATE, HAS_LEDGER = 1, 2, 4, 8, 32, 64 -- further flags of a claim
+local MONITOR, OPEN, DEFER, HAS_NOTES, ESTIMATE, HAS_LEDGER, HAS_ACCOUNT = 1, 2, 4, 8, 32, 64, 128 -- further flags of a claim
 local BANNED, NEW_BAN, UNLABELED, PENDING, DEFERRED = 4, 8, 16, 32, 64 -- and of its outcome
 local REFUSALS_KEPT = 60 * SECOND
 
@@ -12,10 +12,11 @@ local function banLeft(record)
   return record.bannedUntil > record.now and record.bannedUntil - record.now or 0
 end
 
--- quota returns the units that are left, and how long until there are more.
-local function quota(record, limit)
-  local used = min(limit.kind.used(record, limit), limit.size)
-  return limit.size - used, used > 0 and limit.kind.wait(record, limit, used - 1) or 0
+-- quota returns the units that a claim's key has left, and how long until it has more.
+local function quota(claim)
+  local record, limit = claim.record, claim.limit
+  local used = min(limit.kind.used(record, limit), claim.ceiling)
+  return claim.ceiling - used, used > 0 and limit.kind.wait(record, limit, used - 1) or 0
 end
 
 -- adopt turns a record into one of another kind, and keeps what it used.
@@ -71,7 +72,7 @@ end
 -- check sets claim.ok, wait, pending and deferred, given the units that the same
 -- decision has promised to others.
 local function check(claim, promised)
-  local size, ban = claim.limit.size - promised, banLeft(claim.record)
+  local size, ban = claim.ceiling - promised, banLeft(claim.record)
   claim.ok, claim.wait, claim.pending, claim.deferred = true, 0, false, false
   claim.units = claim.cost
   if claim.limit.kind == Quota and has(claim, ESTIMATE) then
@@ -125,7 +126,7 @@ end
 -- sparedByEstimate reports whether the key may be refused only for a wrong guess.
 local function sparedByEstimate(claim)
   local record, limit = claim.record, claim.limit
-  return has(claim, ESTIMATE) and settledUse(record, limit, limit.kind.used(record, limit)) < limit.size
+  return has(claim, ESTIMATE) and settledUse(record, limit, limit.kind.used(record, limit)) < claim.ceiling
 end
 
 -- take charges a claim, and returns the second number of its receipt: a bucket's
@@ -149,7 +150,7 @@ end
 local function refuse(claim, counted, pass)
   local record, flags, taken = claim.record, claim.pending and PENDING or 0, 0
   if claim.deferred then
-    local remaining, reset = quota(record, claim.limit)
+    local remaining, reset = quota(claim)
     return pack(OUTCOME, flags + DEFERRED, claim.wait, remaining, reset, 0, 0, 0, 0, 0)
   end
   if counted then
@@ -160,7 +161,7 @@ local function refuse(claim, counted, pass)
     if claim.limit.kind == Quota and claim.cost > 0 then
       if pass then -- so it is a monitor
         flags, taken = flags + CHARGED, take(claim, claim.cost)
-      else -- the key is to show the terms that refuse it
+      elseif claim.ceiling > 0 then -- the key is to show the terms that refuse it
         Quota.add(record, claim.limit, 0, record.now, claim.plan)
       end
     end
@@ -170,7 +171,7 @@ local function refuse(claim, counted, pass)
       flags = flags + UNLABELED
     end
   end
-  local wait, ban, remaining, reset = claim.wait, banLeft(record), quota(record, claim.limit)
+  local wait, ban, remaining, reset = claim.wait, banLeft(record), quota(claim)
   if ban > 0 then
     flags, wait, remaining, reset = flags + BANNED, max(wait, ban), 0, max(reset, ban)
   end
@@ -178,16 +179,34 @@ local function refuse(claim, counted, pass)
 end
 
 local function admit(claim, charge)
-  local record, limit = claim.record, claim.limit
-  local flags, remaining, reset, taken = OK, limit.size, 0, 0
+  local record = claim.record
+  local flags, remaining, reset, taken = OK, claim.ceiling, 0, 0
   if charge then
     flags, remaining, taken = OK + CHARGED, 0, take(claim, claim.units)
   end
   if has(claim, QUOTA) then
-    remaining, reset = quota(record, limit)
+    remaining, reset = quota(claim)
   end
   return pack(OUTCOME, flags, claim.wait, remaining, reset, 0,
     record.stamp, taken, record.part or 0, record.notes and record.notes.epoch or 0)
+end
+
+-- keepTerms gives a key the terms of a claim's account.
+local function keepTerms(claim)
+  local record = claim.record
+  if claim.terms ~= '' or record.terms.text ~= '' then
+    record.terms.text = claim.terms
+    touch(record)
+  end
+end
+
+-- thresholds returns what follows the reply to a claim that has some. Unless the claim
+-- has changed the key, that is none.
+local function thresholds(claim, hasChanged)
+  if claim.thresholds == '' then
+    return ''
+  end
+  return hasChanged and claim.record.limit.kind == Quota and Quota.report(claim.record, claim) or pack(THRESHOLDS, 0, 0, 0, 0, 0)
 end
 
 -- decide checks every claim. Only then does it count refusals, if counted is
@@ -217,6 +236,13 @@ local function decide(claims, n, counted, pass)
   for i = 1, n do
     local claim = claims[i]
     reply = reply .. (claim.ok and admit(claim, pass and claim.cost > 0) or refuse(claim, counted, pass))
+    if has(claim, HAS_ACCOUNT) then
+      local counts = claim.ok and pass or not claim.ok and counted and not claim.deferred
+      reply = reply .. thresholds(claim, counts and claim.cost > 0)
+      if counts then
+        keepTerms(claim)
+      end
+    end
   end
   return reply
 end

@@ -27,6 +27,7 @@ local EXACT_MARKS = 10000 -- instants that a window keeps apart
 local EXACT = 2 ^ 52
 local NEVER = EXACT
 local SECOND = 1000000
+local ENDLESS = 2 ^ 32 * SECOND -- the instant at which a lifetime's one period ends
 
 local call, try, pack, unpack = redis.call, redis.pcall, struct.pack, struct.unpack
 local KEYS, ARGV, byte, format = KEYS, ARGV, string.byte, string.format

@@ -5,8 +5,11 @@
 -- A writer is a process. It numbers its charges, and tells with each call the
 -- lowest number on this key that it has no answer for: its floor. So a charge that
 -- is sent again, or that arrives after its writer has cancelled it, is recognised.
-local LEDGER_FORMAT = 3
+--
+-- In format 4, a part about the key's account comes before the writers.
+local LEDGER_FORMAT, ACCOUNT_FORMAT = 3, 4
 local LEDGER = '<BddBc0ddBc0' -- format; then at, size and plan of the newest terms and of the ones before
+local LEDGER_ACCOUNT = '<Bc0ddddddddd' -- calendar; moved: before, start, finish; reached: share, at, size, from, writer, number
 local WRITER = '<ddddI4c0' -- id, when it last wrote, floor, highest number, charges
 local CHARGE, CHARGE_SIZE = '<ddd', 24 -- number, at, units
 
@@ -19,6 +22,11 @@ local function defineLedger()
   local function decodeLedger(ledger, value)
     local newest, older, _, position = ledger.newest, ledger.older
     _, newest.at, newest.size, newest.plan, older.at, older.size, older.plan, position = unpack(LEDGER, value)
+    if byte(value) == ACCOUNT_FORMAT then
+      local m, r = {}, {}
+      ledger.calendar, m.before, m.start, m.finish, r.share, r.at, r.size, r.from, r.writer, r.number, position = unpack(LEDGER_ACCOUNT, value, position)
+      ledger.moved, ledger.reached = m.finish > 0 and m or nil, r.share > 0 and r or nil
+    end
     while position <= #value do
       local w = {}
       w.id, w.seen, w.floor, w.highest, w.charges, position = unpack(WRITER, value, position)
@@ -29,8 +37,8 @@ local function defineLedger()
   -- readLedger sets record.ledger, and reports whether it could be read.
   function readLedger(record, key)
     local value = try('GETRANGE', key, '0', '-1')
-    local ledger = { key = key, newest = { at = 0, size = 0, plan = '' }, older = { at = 0, size = 0, plan = '' } }
-    if value ~= '' and (value.err or byte(value) ~= LEDGER_FORMAT or not pcall(decodeLedger, ledger, value)) then
+    local ledger = { key = key, calendar = '', newest = { at = 0, size = 0, plan = '' }, older = { at = 0, size = 0, plan = '' } }
+    if value ~= '' and (value.err or byte(value) ~= LEDGER_FORMAT and byte(value) ~= ACCOUNT_FORMAT or not pcall(decodeLedger, ledger, value)) then
       return false
     end
     record.ledger, work = ledger, work + #ledger
@@ -40,7 +48,13 @@ local function defineLedger()
   function saveLedger(record)
     local ledger = record.ledger
     local newest, older, spare = ledger.newest, ledger.older, #ledger - USUAL_WRITERS
-    local value = { pack(LEDGER, LEDGER_FORMAT, newest.at, newest.size, #newest.plan, newest.plan, older.at, older.size, #older.plan, older.plan) }
+    local version = (ledger.calendar ~= '' or ledger.moved or ledger.reached) and ACCOUNT_FORMAT or LEDGER_FORMAT
+    local value = { pack(LEDGER, version, newest.at, newest.size, #newest.plan, newest.plan, older.at, older.size, #older.plan, older.plan) }
+    if version == ACCOUNT_FORMAT then
+      local m = ledger.moved or { before = 0, start = 0, finish = 0 }
+      local r = ledger.reached or { share = 0, at = 0, size = 0, from = 0, writer = 0, number = 0 }
+      value[2] = pack(LEDGER_ACCOUNT, #ledger.calendar, ledger.calendar, m.before, m.start, m.finish, r.share, r.at, r.size, r.from, r.writer, r.number)
+    end
     for _, w in ipairs(ledger) do
       if spare > 0 and now - w.seen > WRITER_KEPT then
         spare = spare - 1
@@ -48,7 +62,8 @@ local function defineLedger()
         value[#value + 1] = pack(WRITER, w.id, w.seen, w.floor, w.highest, #w.charges, w.charges)
       end
     end
-    call('SET', ledger.key, table.concat(value), 'PXAT', expiry(ledger.expires))
+    local unused = ledger.expires >= ENDLESS and record.used == 0
+    setUntil(ledger.key, table.concat(value), unused and now + WRITER_KEPT or ledger.expires)
   end
 
   -- writerOf returns the claim's writer, without the charges that it is done with.

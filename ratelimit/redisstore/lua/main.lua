@@ -1,5 +1,7 @@
 local CLAIM = '<Bc0BdddddBc0I4c0' -- limit, flags, cost, maxWait, span, ahead, overdue, label, more
 local ENTRY = '<Bc0ddd' -- what follows a claim that names a ledger: plan, writer, number, floor
+local ACCOUNT = '<dBc0Bc0' -- and then one that has an account: ceiling, terms, thresholds
+local ADJUSTMENT_KEPT = 86400 * SECOND
 local DECIDE, JUDGE, CHECK = 1, 2, 3
 
 -- The other operations take one claim. They are made only if a call needs one.
@@ -45,6 +47,7 @@ local function defineOperations()
         Quota.keepLedger(record, claim.limit)
         touch(record)
       end
+      return thresholds(claim, at ~= false)
     end
   end
 
@@ -75,8 +78,10 @@ local function defineOperations()
 
   return {
     [4] = function(record, claim)
-      local settleOnce = claim.number > 0 and entered(settle) or settle
-      settleOnce(record, claim)
+      if claim.number > 0 then
+        return entered(settle)(record, claim)
+      end
+      settle(record, claim)
     end,
 
     [5] = function(record, claim) -- tally
@@ -109,30 +114,36 @@ local function defineOperations()
       if record.stamp >= Quota.periodStart(record, claim.limit, record.now) then -- the previous period stays
         record.used = 0
       end
+      if claim.limit.endless then -- so that it expires
+        Quota.keepLedger(record, claim.limit)
+      end
     end,
 
     [9] = function(record, claim) -- inspect
       local limit = claim.limit.kind == record.limit.kind and claim.limit or record.limit
       local ban, used, wait = banLeft(record), limit.kind.used(record, limit), 0
-      if not record.known or used == 0 and needed(record) + EXPIRY_STEP + SECOND < record.now then
+      local text = record.terms.text
+      if text == '' and (not record.known or used == 0 and needed(record) + EXPIRY_STEP + SECOND < record.now) then
         return -- it lingers only so as to be evicted late
       end
       local remaining = ban == 0 and max(claim.limit.size - used, 0) or 0
       if remaining == 0 then
         wait = max(limit.kind.wait(record, limit, limit.size - 1), ban)
       end
-      local _, previous, start
+      local _, previous, start, previousStart
       local present, closed = { plan = '' }, { size = 0, plan = '' }
       if limit.kind == Quota then
-        _, previous, start = Quota.usage(record, limit)
+        _, previous = Quota.usage(record, limit)
+        start, previousStart = Quota.starts(record, limit)
+        previous = start > 0 and previous or 0
       end
       if limit.bounds then
         local terms
         present, terms = Quota.terms(record, limit)
         closed = previous > 0 and terms or closed
       end
-      return record.limit.encoded .. pack('<ddddddddBc0Bc0', remaining, wait, ban, record.refusals, used, previous or 0, closed.size, start or 0,
-        #present.plan, present.plan, #closed.plan, closed.plan) .. record.label
+      return record.limit.encoded .. pack('<ddddddddddBc0Bc0Bc0', limit.offset, remaining, wait, ban, record.refusals, used, previous or 0, closed.size,
+        start or 0, closed.size > 0 and previousStart or 0, #present.plan, present.plan, #closed.plan, closed.plan, #text, text) .. record.label
     end,
 
     [10] = entered(function(record, claim, at, units) -- cancel a decision, whether or not it has run
@@ -147,8 +158,36 @@ local function defineOperations()
       if claim.cost > units then
         addLate(record, claim, claim.cost - units, min(unpack('<d', claim.more), record.now), claim.plan)
       end
+      if record.terms and record.terms.text == '' then -- any that the key has are newer
+        record.terms.text = claim.terms
+      end
       return now, max(units, claim.cost)
     end),
+
+    [12] = function(record) -- terms
+      return record.terms.text
+    end,
+
+    [13] = function(record, claim, idKey) -- adjust; the reply is empty if the id is known
+      local limit, by, previous, hasID = claim.limit, unpack('<ddd', claim.more)
+      if hasID > 0 then
+        if (tonumber(call('GETRANGE', idKey, '0', '-1')) or 0) > now then
+          return
+        end
+        setUntil(idKey, format('%.0f', now + ADJUSTMENT_KEPT), now + ADJUSTMENT_KEPT)
+      end
+      if record.limit.kind ~= limit.kind then
+        adopt(record, limit)
+      end
+      if previous == 0 then
+        limit.kind.adjust(record, limit, max(by, -settledUse(record, limit, limit.kind.used(record, limit))))
+      elseif limit.kind == Quota then
+        Quota.adjustPrevious(record, limit, by)
+      end
+      setLabel(record, claim.label)
+      touch(record)
+      return '+' .. thresholds(claim, previous == 0)
+    end,
   }
 end
 
@@ -163,13 +202,17 @@ local function run(request, key)
     limit, claim.flags, claim.cost, claim.maxWait, claim.span, claim.ahead, claim.overdue, claim.label, claim.more, position =
       unpack(CLAIM, request, position)
     local notesKey = has(claim, HAS_NOTES) and KEYS[key + 1]
-    local nextKey, ledgerKey = key + (notesKey and 2 or 1), nil
-    claims[n], claim.limit, claim.number = claim, limits[limit], 0
+    local nextKey, ledgerKey, termsKey = key + (notesKey and 2 or 1), nil, nil
+    claims[n], claim.limit, claim.number, claim.ceiling, claim.thresholds = claim, limits[limit], 0, limits[limit].size, ''
     if has(claim, HAS_LEDGER) then
       claim.plan, claim.writer, claim.number, claim.floor, position = unpack(ENTRY, request, position)
       nextKey, ledgerKey = nextKey + 1, KEYS[nextKey]
     end
-    claim.record, key = open(KEYS[key], notesKey, ledgerKey, claim.limit), nextKey
+    if has(claim, HAS_ACCOUNT) then
+      claim.ceiling, claim.terms, claim.thresholds, position = unpack(ACCOUNT, request, position)
+      nextKey, termsKey = nextKey + 1, KEYS[nextKey]
+    end
+    claim.record, key = open(KEYS[key], notesKey, ledgerKey, termsKey, claim.limit), nextKey
     if not claim.record then
       return { err = 'FORMAT unknown' }
     end
@@ -178,7 +221,11 @@ local function run(request, key)
     return decide(claims, n, operation <= JUDGE, operation <= DECIDE)
   end
   operations = operations or defineOperations()
-  return operations[operation](claims[1].record, claims[1]) or ''
+  local claim = claims[1]
+  if claim.limit.bounds then -- only a decision changes the key's offset
+    claim.limit = Quota.inOwnPeriods(claim.record, claim.limit)
+  end
+  return operations[operation](claim.record, claim, KEYS[key]) or ''
 end
 
 local key = 1

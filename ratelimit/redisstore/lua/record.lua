@@ -1,28 +1,20 @@
 -- A record is a key's value, decoded. Each is read once, and written once when
 -- the script ends.
 
-local LIMIT_SIZE = 25
-
--- numbers decodes the doubles of a string, from a position on.
-local function numbers(text, position)
-  local list = {}
-  for i = position, #text, 8 do
-    list[#list + 1] = unpack('<d', text, i)
-  end
-  return list
-end
-
 -- limits decodes each limit once, so equal limits are one table.
-local limits = setmetatable({}, { __index = function(known, encoded)
+setmetatable(limits, { __index = function(known, encoded)
   local kind, size, count, period = unpack(LIMIT, encoded)
   if not kinds[kind].charge then
     kinds[kind].define()
   end
-  known[encoded] = {
-    kind = kinds[kind], size = size, count = count, period = period, encoded = encoded:sub(1, LIMIT_SIZE),
-    bounds = #encoded > LIMIT_SIZE and numbers(encoded, LIMIT_SIZE + 1),
+  local limit = {
+    kind = kinds[kind], size = size, count = count, period = period, encoded = encoded:sub(1, LIMIT_SIZE), sent = encoded,
+    bounds = #encoded > LIMIT_SIZE and numbers(encoded, LIMIT_SIZE + 1, LIMIT_SIZE + BOUNDS_SIZE),
+    offset = #encoded > LIMIT_SIZE + BOUNDS_SIZE and unpack('<d', encoded, LIMIT_SIZE + BOUNDS_SIZE + 1) or 0,
+    endless = kind == QUOTA_KIND and count == LIFETIME,
   }
-  return known[encoded]
+  known[encoded] = limit
+  return limit
 end })
 
 local records, changed = {}, {}
@@ -42,7 +34,7 @@ local function read(key)
     error(value)
   end
   local kind = #value >= HEAD_SIZE and kinds[byte(value, 2)]
-  if not kind or byte(value) ~= kind.format or #value < HEAD_SIZE + byte(value, HEAD_SIZE) + kind.size then
+  if not kind or byte(value) ~= kind.format and byte(value) ~= kind.endlessFormat or #value < HEAD_SIZE + byte(value, HEAD_SIZE) + kind.size then
     return nil
   end
   local _, limit, stamp, bannedUntil, keptUntil, refusals, label, position = unpack(HEAD, value)
@@ -55,9 +47,9 @@ local function read(key)
   return record
 end
 
--- open returns the record of a key, with its notes and its ledger if they are named.
--- It returns nil if any has another format. A new key starts under the given limit.
-local function open(key, notesKey, ledgerKey, limit)
+-- open returns the record of a key, with its notes, its ledger and its terms if they are
+-- named. It returns nil if any has another format. A new key starts under the given limit.
+local function open(key, notesKey, ledgerKey, termsKey, limit)
   local record = records[key] or read(key)
   if record and not record.known then
     forget(record, limit)
@@ -66,6 +58,8 @@ local function open(key, notesKey, ledgerKey, limit)
   if record and notesKey and not record.notes and not readNotes(record, notesKey) then
     return nil
   elseif record and ledgerKey and not record.ledger and not readLedger(record, ledgerKey) then
+    return nil
+  elseif record and termsKey and not record.terms and not readTerms(record, termsKey) then
     return nil
   end
   return record
@@ -96,10 +90,13 @@ local function saveAll()
     if last <= record.now then
       call('DEL', record.key)
     else
-      local head = pack(HEAD, limit.kind.format, limit.encoded, record.stamp, record.bannedUntil, record.keptUntil,
+      local head = pack(HEAD, limit.endless and limit.kind.endlessFormat or limit.kind.format, limit.encoded, record.stamp, record.bannedUntil, record.keptUntil,
         record.refusals, #record.label, record.label)
       local throttled = record.refusals > 0 or record.bannedUntil > record.now
       limit.kind.save(record, head, expiry(throttled and last + longest or last))
+    end
+    if record.terms and record.terms.stored .. record.terms.text ~= '' then
+      saveTerms(record, last)
     end
     if record.notes and record.notes.changed then
       saveNotes(record)

@@ -154,6 +154,16 @@ function Window.define()
     record.rewrite = record.rewrite or merging
   end
 
+  -- Window.adjust takes back the oldest events, since the newest may be open reservations.
+  function Window.adjust(record, limit, by)
+    if by > 0 then
+      return Window.charge(record, limit, by)
+    end
+    local base = totalBefore(record, firstAfter(record, record.now - limit.period)) - by
+    local left = (record.total - base) % EXACT
+    record.first, record.base = search(record, function(_, total) return (record.total - total) % EXACT < left end), base % EXACT
+  end
+
   function Window.lifetime(record)
     return record.stop > record.first and record.limit.period or 0, record.limit.period
   end
