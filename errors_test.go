@@ -13,6 +13,10 @@ func block(opening, lines string) string {
 
 func options(lines string) string { return block("rate_limit", lines) }
 
+func priced(lines, prices string) string {
+	return options(lines + "; cost llm_price; " + block("prices", prices))
+}
+
 var caddyfileMistakes = []struct {
 	directive string
 	line      int
@@ -32,6 +36,27 @@ var caddyfileMistakes = []struct {
 	{options("quota 5m/month; cost llm_tokens"), 3, "5m is a duration, and the zone counts tokens"},
 	{options("quota 10/day; timezone Europe/Berln"), 4, `the time zone "Europe/Berln" is unknown`},
 	{options("quota 10/day; timezone Local"), 4, `the time zone "Local" is unknown`},
+	{options("rate 1r/s; limit_from X-Limit"), 4, `limit_from takes one placeholder, as in "limit_from {header.X-Limit}"`},
+	{options("rate 1r/s; period_start {header.X-Since}"), 4, "period_start needs a quota"},
+	{options("quota 5/lifetime; period_start {header.X-Since}"), 4, "does not work with a lifetime"},
+	{options("rate 1r/s; overage 5"), 4, "overage needs a quota"},
+	{options("quota 10/day; overage 0.2"), 4, "overage takes an amount, a share such as 20%, or unlimited"},
+	{options("quota 10/day; overage -5%"), 4, "is no share"},
+	{options("quota 10/day; notify 80% 0.9"), 4, `"0.9" is no share; write a percentage from 0.01% to 10000% with its sign, such as 80%`},
+	{options("concurrent 2; notify 80%"), 4, "notify needs a quota"},
+	{options("quota 10/day; cost llm_price"), 4, "cost llm_price needs prices"},
+	{options("quota 10/day; cost llm_tokens; " + block("prices", "* 1 2")), 5, `prices needs "cost llm_price"`},
+	{options("quota 10/day; cost llm_price; prices * 1 2"), 5, "prices takes a block"},
+	{priced("quota 10/day", "a 1 2; b 1"), 7, `"b" lacks a price; write the model, then what a million tokens`},
+	{priced("quota 10/day", "a 1 2; b $1 2"), 7, `the prices of "b": "$1" is no amount of money; write a decimal with a dot`},
+	{priced("quota 10/day", "a 1 2 cached 0,1"), 6, `"0,1" is no amount of money`},
+	{priced("quota 10/day", "a 1 2 cache 1"), 6, `unexpected "cache" among the prices of "a"`},
+	{priced("quota 10/day", "a 0.0000001 2"), 6, "is finer than a millionth; round it to six decimals"},
+	{priced("quota 10/day", "large-* 1 2; large-mini-* 1 1"), 7, "the first match wins; move this line up"},
+	{priced("quota €10/day", "a 1 2"), 3, `"€10" is no amount of money`},
+	{priced("quota 1.00/day; reserve 1.50", "a 1 2"), 4, "reserve 1.50 is above the limit of 1.00"},
+	{priced("rate 1.00/h; burst 5MB", "a 1 2"), 4, `"5MB" is no amount of money`},
+	{options("rate 1r/s; burst 0.5"), 4, "burst must be a whole number above zero"},
 	{options("quota 10/day; rate 1r/s"), 3, "quota cannot go with rate"},
 	{options("quota 10/day; wait 1s"), 4, "wait does not work with quota"},
 	{options("quota 10/day; burst 5"), 4, "burst needs a rate"},
@@ -236,6 +261,8 @@ func TestJSONErrors(t *testing.T) {
 		{zoneOf(`"max_events": 5, "window": "-1m"`), "", "window must be above zero"},
 		{zoneOf(`"max_events": 1e30, "window": "1m"`), "", `rate_limits: "z": max_events: it takes a whole number that is not too large, not a JSON number`},
 		{zoneOf(`"events": 5, "window": "1m"`), "", `unknown field "events"; did you mean "max_events"?`},
+		{zoneOf(`"quota": "5/day", "cost": "llm_price", "prices": {"a": 1}`), "", "prices: it takes an array"},
+		{zoneOf(`"quota": "5/day", "cost": "llm_price", "prices": [{"model": "a", "input": 0.5}]`), "", "it needs a model, input and output"},
 		{zoneOf(`"rate": 5`), "", "rate: it takes a string, not a JSON number"},
 		{zoneOf(`"max_events": 5, "window": "60"`), "", `"z": window: time: missing unit`},
 		{zoneOf(`"rate": "1r/s", "wait": -1`), "", "wait must be above zero"},

@@ -3,6 +3,7 @@ package caddyratelimit
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -82,10 +83,13 @@ func TestAdmittingAllocatesNothing(t *testing.T) {
 		"template":    "rate_limit 1000000r/s key {remote_host}/{header.X-Api-Key}",
 		"three zones": options("zone a 1000000r/s; zone b 1000000r/s key global; " + block("zone c", "concurrent 5")),
 		"adjacent":    "rate_limit 1000000r/s\nrate_limit 1000000r/s key global\nrate_limit 2000000r/s",
+		"limit_from":  options("rate 1r/s; limit_from {header.X-Limit}"),
+		"account":     options("quota 1/month; limit_from {header.X-Quota}; period_start {header.X-Since}; overage 5%; notify 80%"),
 		"may wait":    "rate_limit 1000000r/s wait 1s",
 	} {
 		t.Run(name, func(t *testing.T) {
 			handlers, r := provision(t, directives)
+			maps.Copy(r.Header, http.Header{"X-Limit": {"1000000r/s"}, "X-Quota": {"5000"}, "X-Since": {"2026-01-31"}})
 			w, passed := httptest.NewRecorder(), 0
 			var next caddyhttp.Handler = caddyhttp.HandlerFunc(func(got http.ResponseWriter, _ *http.Request) error {
 				if got == w {

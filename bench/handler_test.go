@@ -48,6 +48,8 @@ func BenchmarkHandler(b *testing.B) {
 	for _, c := range [][2]string{
 		{"key-ip", ample},
 		{"key-header", ample + " key header X-Api-Key"},
+		{"plans", "1r/s {\nplans {header.X-Plan} {\npro " + ample + "\n}\n}"},
+		{"limit-from", "1r/s {\nlimit_from {header.X-Limit}\n}"},
 		{"auto", "auto"},
 		{"three-zones", "{\nzone a " + ample + "\nzone b " + ample + "\nzone c " + ample + "\n}"},
 	} {
@@ -56,6 +58,8 @@ func BenchmarkHandler(b *testing.B) {
 			server := built(caddy.ActiveContext().App("http")).(*caddyhttp.App).Servers["srv0"]
 			handler, w, r := server.Routes[0].Handlers[0], httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
 			r.Header.Set("X-Api-Key", "3f8a1c9e7b2d4f60a5c8e1b7d9f2a4c6")
+			r.Header.Set("X-Plan", "pro")
+			r.Header.Set("X-Limit", ample)
 			r.RemoteAddr = "203.0.113.57:40000"
 			r = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), w, server)
 			admitted := 0

@@ -24,6 +24,7 @@ var answerTypes = map[string]string{".json": "application/json", ".sse": "text/e
 //	answer=file   with that file of answersDir
 //	words=50      with that many events of one token each, and no usage
 //	tokens=70     with a report of that many, after any words
+//	model=large-1 with that name in the report
 //	piece=3       flushed in pieces of that many bytes
 //	stall=name    with a stall before the last piece or the report
 //
@@ -54,7 +55,8 @@ func (o *origin) answerAsModel(w http.ResponseWriter, r *http.Request) {
 
 	words, _ := strconv.Atoi(query.Get("words"))
 	pieces := slices.Repeat([][]byte{[]byte(`data: {"choices":[{"delta":{"content":" a"}}],"usage":null}` + "\n\n")}, words)
-	pieces = append(pieces, fmt.Appendf(nil, "data: {\"usage\":{\"total_tokens\":%s}}\n\ndata: [DONE]\n\n", cmp.Or(query.Get("tokens"), "null")))
+	pieces = append(pieces, fmt.Appendf(nil, "data: {\"model\":%q,\"usage\":{\"total_tokens\":%s}}\n\ndata: [DONE]\n\n",
+		query.Get("model"), cmp.Or(query.Get("tokens"), "null")))
 	w.Header().Set("Content-Type", answerTypes[".sse"])
 	if name := query.Get("answer"); name != "" {
 		body, _ := os.ReadFile(filepath.Join(answersDir, name))

@@ -11,59 +11,6 @@ import (
 	"time"
 )
 
-func checkLLMGateway(t *testing.T, v visitor) {
-	call := func(key, query string) response {
-		return v.with("Authorization", "Bearer "+key).do(http.MethodPost, "/v1/chat/completions?"+query, "{}")
-	}
-	for _, key := range []string{"made-up", ""} {
-		if status := call(key, "tokens=1").status; status != http.StatusUnauthorized {
-			t.Errorf("the key %q got %d", key, status)
-		}
-	}
-	anthropic := v.with("X-Api-Key", "key-of-support")
-	expectHeaders(t, anthropic.do(http.MethodPost, "/v1/messages?answer=anthropic.370.sse", "{}").header, "X-RateLimit-Limit", "20000")
-	anthropic.expect("/v1/responses/stored?answer=openai-responses.123.json", 200)
-	anthropic.with("Connection", "Upgrade", "Upgrade", "WebSocket").expect("/v1/responses", 403)
-	if status := anthropic.do(http.MethodPost, "/v1/batches", "{}").status; status != 403 {
-		t.Errorf("a batch got %d", status)
-	}
-	call("key-of-search", "words=3&tokens=900000")
-	v.server.awaitUsed("llm-month", "support", 370)
-	v.server.awaitUsed("llm-month", "search", 900_000)
-	if search, support := call("key-of-search", "tokens=1"), call("key-of-support", "tokens=0"); search.status != 429 || support.status != 200 {
-		t.Errorf("the team in debt got %d, and the other %d", search.status, support.status)
-	}
-	refusal := v.with("X-Api-Key", "key-of-search", "Accept", "application/json").do(http.MethodPost, "/v1/messages", "{}")
-	if expectHeaders(t, refusal.header, "X-Should-Retry", "false"); !strings.Contains(refusal.body, `"code":"insufficient_quota"`) {
-		t.Errorf("an SDK reads %s", refusal.body)
-	}
-	v.with("Authorization", "Bearer key-of-search").expect("/v1/models", 200)
-	if rows := v.server.export("llm-month"); len(rows) != 2 || !strings.HasPrefix(rows[0], "search|900000|5000000|") {
-		t.Errorf("rows %q", rows)
-	}
-}
-
-func checkPaidAPI(t *testing.T, v visitor) {
-	v.with("X-Api-Key", "made-up").expect("/", 400)
-	free := v.with("X-Api-Key", "key-of-initech")
-	free.expect("/?status=500", 500)
-	berlin, err := time.LoadLocation("Europe/Berlin")
-	if err != nil {
-		t.Fatal(err)
-	}
-	year, month, _ := time.Now().In(berlin).Date()
-	start := time.Date(year, month, 1, 0, 0, 0, 0, berlin)
-	left := int(time.Until(start.AddDate(0, 1, 0)).Seconds()) + 1
-	expectCountdown(t, free.expectAdmitted("/", 100).header.Get("Retry-After"), left)
-	seconds, _ := strings.CutPrefix(free.expect("/usage", 200).body, "0 of 100 calls are left for the next ")
-	expectCountdown(t, strings.TrimSuffix(seconds, " s."), left)
-
-	pro := v.with("X-Api-Key", "key-of-acme")
-	expectHeaders(t, pro.expect("/", 200).header, "X-RateLimit-Remaining", "999999")
-	expectRows(t, v.server.export("calls"), start, "acme|1|1000000|pro", "initech|100|100|")
-	expectRows(t, v.server.export("calls", "--previous"), start)
-}
-
 func checkExpensivePages(t *testing.T, v visitor) {
 	expectStatuses(t, flood(40, 1, func(int) response { return v.get("/search") }), map[int]int{200: 40})
 

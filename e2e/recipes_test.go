@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/redistest"
 )
 
 var (
@@ -26,54 +27,40 @@ var (
 	)
 )
 
-// accounts is an authentication service. A token is an account and its plan.
-// Its front page is an origin for a browser to call from.
-func accounts(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path == "/" {
-		fmt.Fprint(w, "<!doctype html>Accounts")
-		return
-	}
-	// If forward_auth gets a reused connection while it dials, the dial goes on, and
-	// reads Caddy's request variables as reverse_proxy writes them: a data race.
-	w.Header().Set("Connection", "close")
-	account, plan, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if account == "" || r.URL.Path != "/verify" {
-		w.WriteHeader(http.StatusUnauthorized)
-		return
-	}
-	if w.Header().Set("X-Account", account); plan != "" {
-		w.Header().Set("X-Plan", plan)
-	}
-}
-
 func TestRecipes(t *testing.T) {
 	t.Parallel()
-	service := httptest.NewServer(http.HandlerFunc(accounts))
-	t.Cleanup(service.Close)
-
 	sections := strings.Split(readFile(t, "../docs/recipes.md"), "\n## ")[1:]
-	if len(sections) != len(recipeChecks) {
-		t.Errorf("the page has %d recipes, and there are %d checks", len(sections), len(recipeChecks))
+	if checks := len(recipeChecks) + len(fleetRecipeChecks); len(sections) != checks {
+		t.Errorf("the page has %d recipes, and there are %d checks", len(sections), checks)
 	}
 	for _, section := range sections {
 		title, _, _ := strings.Cut(section, "\n")
 		t.Run(title, func(t *testing.T) {
 			t.Parallel()
 			configs := recipeConfig.FindAllStringSubmatch(section, -1)
-			if recipeChecks[title] == nil || len(configs) != 1 {
+			if recipeChecks[title] == nil && fleetRecipeChecks[title] == nil || len(configs) != 1 {
 				t.Fatal("a recipe needs one Caddyfile and a check")
 			}
 			config := onLoopback.Replace(passwordHash.ReplaceAllLiteralString(configs[0][1], secretHash))
 			if strings.Contains(config, "example.com") || strings.Contains(config, "localhost") {
 				t.Fatalf("an address is not the test's own:\n%s", config)
 			}
-			o := newModel(t)
-			env := []string{"ORIGIN=" + o.addr, "ACCOUNTS=" + service.Listener.Addr().String()}
+			o, service := newModel(t), newAccountService(t)
+			env := []string{"ORIGIN=" + o.addr, "ACCOUNTS=" + service.addr}
 			if strings.Contains(config, "{$GRPC}") {
 				config, env = "{\n"+allowH2C+"}\n"+config, append(env, "GRPC="+newGRPCOrigin(t))
 			}
+			if strings.Contains(config, "{env.REDIS_URL}") {
+				env = append(env, "REDIS_URL="+redistest.Start(t, redistest.Options{}).URL())
+				config = strings.Replace(config, "nodes 2", "nodes 2\ntimeout 30s", 1) // a slow machine is no outage
+			}
 			s := start(t, config, env...)
-			recipeChecks[title](t, visitor{s.client(), s, o})
+			if check := fleetRecipeChecks[title]; check != nil {
+				other := start(t, config, env...)
+				check(t, fleet{[]*server{s, other}, []client{s.client(), other.client()}}, o, service)
+			} else {
+				recipeChecks[title](t, visitor{s.client(), s, o})
+			}
 			for _, line := range s.logs("") {
 				if line.text("level") == "warn" && line.text("logger") == "rate_limit" {
 					t.Errorf("the recipe draws a warning: %s", line.text("msg"))
@@ -110,10 +97,8 @@ var recipeChecks = map[string]func(t *testing.T, v visitor){
 	"A browser API":        checkBrowserAPI,
 	"gRPC":                 checkGRPC,
 
-	"An LLM gateway":                  checkLLMGateway,
-	"A paid API with a monthly quota": checkPaidAPI,
-	"Expensive pages":                 checkExpensivePages,
-	"Large files":                     checkLargeFiles,
+	"Expensive pages": checkExpensivePages,
+	"Large files":     checkLargeFiles,
 
 	"A usage page": func(t *testing.T, v visitor) {
 		c := v.with("X-Api-Key", "k")

@@ -301,3 +301,26 @@ func ExampleEventLog() {
 	// since noon: 2
 	// purged: 1
 }
+
+func ExampleAccount() {
+	monthly, _ := ratelimit.Quota(100, ratelimit.Month, "Europe/Berlin")
+	contract := monthly.Shifted(ratelimit.Month.Offset(time.Date(2027, time.January, 31, 0, 0, 0, 0, time.UTC)))
+	account := &ratelimit.Account{
+		Overage:     20,
+		Thresholds:  []ratelimit.Share{ratelimit.Whole},
+		OnThreshold: func(t ratelimit.Threshold) { fmt.Println("reached", t.Used, "of", t.Size) },
+	}
+	table, _ := ratelimit.NewTable(ratelimit.Options{})
+	customer := ratelimit.DigestKey([]byte("acme"))
+	call := func(cost int64) bool {
+		return ratelimit.Decide([]ratelimit.Claim{{Table: table, Demand: ratelimit.Demand{Key: customer, Limit: contract, Cost: cost, Account: account}}})
+	}
+
+	fmt.Println(call(115), call(10))
+	table.Adjust(ratelimit.Adjustment{Key: customer, Limit: contract, By: -50, ID: "refund 17"})
+	fmt.Println(call(10))
+	// Output:
+	// reached 115 of 100
+	// true false
+	// true
+}

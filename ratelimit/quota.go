@@ -316,7 +316,7 @@ func (s *shard) billed(e *entry, current *Limit) (units int64) {
 	}
 	now := s.wall()
 	for _, limit := range [...]*Limit{own, current} {
-		if limit != nil && limit.kind == KindQuota {
+		if limit != nil && limit.kind == KindQuota && !limit.shiftsFrom(own) { // a shift changes no count
 			a, _ := s.balanceAt(now, e, limit)
 			units = max(units, a.used+a.previous)
 		}

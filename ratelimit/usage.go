@@ -18,7 +18,7 @@ func (s *shard) used(e *entry, limit *Limit) int64 {
 func (s *shard) owed(e *entry, current *Limit) int64 {
 	own := s.limitOf(e)
 	owed := s.used(e, own)
-	if current != nil && !current.equal(own) {
+	if current != nil && !current.equal(own) && !current.shiftsFrom(own) {
 		owed = max(owed, s.used(e, current))
 	}
 	return owed

@@ -81,12 +81,11 @@ func (r *Rules) Terms(v Values, base Base) *Terms {
 		return r.Read(v, base)
 	}
 	q := question{v, base}
-	set := r.recent.setOf(q)
-	if known := set.find(q); known != nil {
+	if known := r.recent.find(q); known != nil {
 		return known
 	}
 	terms := r.Read(v, base)
-	set.add(q, terms)
+	r.recent.add(q, terms)
 	return terms
 }
 

@@ -172,8 +172,7 @@ func (r *Reservation) quota() reply.Quota {
 	}
 	if quota.Suspended {
 		quota.Reset = ratelimit.Never
-	}
-	if r.Refuses() && r.RetryAfter != ratelimit.Never {
+	} else if r.Refuses() && r.RetryAfter != ratelimit.Never {
 		quota.Wait = cmp.Or(r.RetryAfter, time.Second) // nobody knows when a slot comes free
 	}
 	return quota

@@ -1,14 +1,17 @@
 package listing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
 	"slices"
 	"time"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/meter"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
 // ErrNoQuota is for the previous period of a zone that has no periods.
@@ -81,14 +84,17 @@ func Losses(ctx context.Context, zones []*zone.Zone, previous bool) (lines []str
 }
 
 // earliestStart returns a time before which no key's current period began, or else no
-// key's previous one.
+// key's previous one. Under limit_from, it allows for keys with months in a zone with days.
 func earliestStart(z *zone.Zone, previous bool) time.Time {
-	start, _ := z.Limit.Span(time.Now())
-	if z.Accounts != nil && z.Accounts.PeriodStart != "" {
-		start, _ = z.Limit.Span(start.Add(-time.Second))
+	limit, rules := z.Limit, cmp.Or(z.Accounts, new(account.Rules))
+	if period, timeZone := limit.Calendar(); rules.LimitFrom != "" {
+		limit, _ = ratelimit.Quota(1, max(period, ratelimit.Month), timeZone) // the zone has this time zone
 	}
-	if previous {
-		start, _ = z.Limit.Span(start.Add(-time.Second))
+	start, _ := limit.Span(time.Now())
+	for _, goesBack := range []bool{rules.PeriodStart != "", previous} {
+		if goesBack {
+			start, _ = limit.Span(start.Add(-time.Second))
+		}
 	}
 	return start
 }

@@ -150,11 +150,22 @@ func (t Target) Keys(text string) (stored []override.Key, label string) {
 func (t Target) Reset(ctx context.Context) error {
 	defer zone.NoteChange()
 	for _, b := range t {
-		if err := b.zone.Store.Reset(ctx, b.zone.Counts, b.key); err != nil {
+		if err := b.reset(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// reset asks a quota for the key's limit, whose periods may not be the zone's.
+func (b targetBucket) reset(ctx context.Context) error {
+	counts := *b.zone.Counts
+	if b.zone.IsQuota() {
+		if status, _, err := b.zone.StatusUnder(ctx, b.key, nil); err == nil { // this node's counts are reset even without Redis
+			counts.Limit = func(*ratelimit.Limit) *ratelimit.Limit { return status.Limit }
+		}
+	}
+	return b.zone.Store.Reset(ctx, &counts, b.key)
 }
 
 // Ban shuts the key out for d.
@@ -183,9 +194,26 @@ func (t Target) Ban(ctx context.Context, d time.Duration) error {
 func ResetAll(ctx context.Context, zones []*zone.Zone) error {
 	defer zone.NoteChange()
 	for _, z := range zones {
-		if err := z.Store.ResetAll(ctx, z.Counts); err != nil {
+		if err := resetZone(ctx, z); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// resetZone goes key by key if the keys of a quota differ in the length of their periods.
+func resetZone(ctx context.Context, z *zone.Zone) error {
+	var all Target
+	mixed := false
+	if z.IsQuota() && (z.Plans != nil || z.Accounts.ReadsRequests()) {
+		for row, err := range listing.Rows(ctx, z) {
+			if err == nil { // if not, the reset fails too
+				all, mixed = append(all, targetBucket{z, row.Status.Key}), mixed || row.Status.Limit.Window() != z.Limit.Window()
+			}
+		}
+	}
+	if mixed {
+		return all.Reset(ctx)
+	}
+	return z.Store.ResetAll(ctx, z.Counts)
 }
