@@ -178,6 +178,9 @@ func (a *App) link() {
 		a.restore(previous)
 		if a.redis != nil {
 			a.redis.Start() // also with no distributed zone, for the overrides
+			if a.zones.SharesSlots() {
+				a.redis.UseSlots()
+			}
 		}
 	})
 }
@@ -339,6 +342,9 @@ func (a *App) Cleanup() error {
 			a.redis.Flush()
 			a.zones.AwaitThresholds()
 			a.saver.Save(context.WithoutCancel(a.ctx), a.zones)
+		}
+		if caddy.Exiting() {
+			a.redis.Leave()
 		}
 		a.zones.Retire()
 		dashboard.Retire(a.zones)

@@ -2,6 +2,7 @@ package caddyratelimit
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -77,15 +78,16 @@ func (h *Handler) checkZones(zones map[string]*Zone) error {
 		case h.Monitor && z.Capacity == limits.Auto:
 			return syntax.BadOption("monitor", "zone %q: monitor %s", name, monitorNeedsNumber)
 		case z.OnError != "" && !h.distributes(z) && h.RateLimits[name] != nil:
-			return syntax.BadOption("on_error", "zone %q: on_error says what to do while Redis fails, and the zone does not count there; add distributed, or remove on_error", name)
+			return syntax.BadOption("on_error", "zone %q: on_error says what to do while Redis fails, and the zone does not count there; add distributed, or remove on_error; for slots, both go in a zone block", name)
 		}
 	}
 	return nil
 }
 
-// distributes reports whether the zone is to count in Redis.
+// distributes reports whether the zone is to count in Redis. The handler's own option has
+// always left slots per node, so only a zone's can share those.
 func (h *Handler) distributes(z *Zone) bool {
-	return (z.Distributed || h.Distributed != nil && !h.Distributed.off) && distributable.has(z.kind())
+	return z.Distributed || h.Distributed != nil && !h.Distributed.off && z.kind()&(limits.Concurrent|limits.Capacity|limits.Bandwidth) == 0
 }
 
 // compileZones gives the directive the handler's own zones, and the global ones
@@ -125,7 +127,7 @@ func (h *Handler) compileZones(ctx caddy.Context) error {
 		z.Monitor, z.Metrics, z.LogKey, z.Announcer = z.Monitor || h.Monitor, !h.DisableMetrics, h.LogKey || z.ShowKeys, announcer
 		z.SweepInterval = cmp.Or(time.Duration(h.SweepInterval), time.Minute)
 		if z.Distributed = h.distributes(config); !z.Distributed && h.distributes(new(Zone)) {
-			warner.Warn("%s counts per node, whatever distributed says; divide the limit among the nodes", config.kind().Name())
+			warnOfPerNode(config, name, warner)
 		}
 		h.warnOfZone(config, z, warner)
 		h.directive.Zones = append(h.directive.Zones, z)
@@ -278,6 +280,16 @@ func (h *Handler) warnOfOptions(warnings *warn.Warnings) {
 	}
 	if len(h.Storage) > 0 {
 		warnings.Warn("", "storage in rate_limit has no effect; remove it, and use the global options redis to share counts or persist to keep them")
+	}
+}
+
+func warnOfPerNode(c *Zone, name string, w *warn.Warner) {
+	if kind := c.kind().Name(); c.Bandwidth != "" || c.Capacity == limits.Auto {
+		w.Warn("%s counts per node, whatever distributed says; divide the limit among the nodes", kind)
+	} else {
+		fields, _ := json.Marshal(c) // they came from JSON
+		w.Warn("%s counts per node under the directive's distributed; for one limit over all nodes, put the word in a zone block:\n%s",
+			kind, warn.AsZoneBlock(name, fields, len(c.matchers) > 0, len(c.priority) > 0))
 	}
 }
 

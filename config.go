@@ -159,7 +159,8 @@ type Zone struct {
 	// Counts and reports, but never refuses, holds or bans.
 	Monitor bool `json:"monitor,omitempty"`
 
-	// Counts in the Redis of the rate_limit app.
+	// Counts in the Redis of the rate_limit app, so that the limit holds over all nodes.
+	// It does not work with bandwidth, or a capacity that is "auto".
 	Distributed bool `json:"distributed,omitempty"`
 
 	// What a distributed zone does while Redis fails: "local", "allow" or "refuse".

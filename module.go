@@ -96,7 +96,8 @@ type Handler struct {
 	// Makes all of the handler's zones monitors.
 	Monitor bool `json:"monitor,omitempty"`
 
-	// Makes all of the handler's zones count in Redis, but for concurrent ones.
+	// Makes all of the handler's zones count in Redis, but for those with concurrent,
+	// capacity or bandwidth. The first two can have a distributed of their own.
 	Distributed *Distributed `json:"distributed,omitempty"`
 
 	// Leaves the handler's zones out of the metrics.

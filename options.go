@@ -89,8 +89,8 @@ func (c *Zone) options(d *draft) table {
 		{name: "ban_scope", value: syntax.Choice(&c.BanScope, "all", "zone"), needs: banning, merge: func(z, other *zone.Zone) { z.BansEverywhere = z.BansEverywhere || other.BansEverywhere }},
 		{name: "monitor", value: syntax.Flag(&c.Monitor).Repeatable(), needs: noAutoCapacity},
 
-		{name: "on_error", value: onError(&c.OnError), kinds: distributable},
-		{name: "distributed", value: syntax.Flag(&c.Distributed).Repeatable(), kinds: distributable},
+		{name: "on_error", value: onError(&c.OnError), kinds: distributable, needs: knownCapacity},
+		{name: "distributed", value: syntax.Flag(&c.Distributed).Repeatable(), kinds: distributable, needs: knownCapacity},
 		{name: "show_keys", value: syntax.Flag(&c.ShowKeys)},
 		{name: "max_keys", value: syntax.Count(&c.MaxKeys, math.MaxInt32, "100000"), kinds: allBut(limits.Capacity), merge: func(z, other *zone.Zone) { z.MaxKeys = max(z.MaxKeys, other.MaxKeys) }},
 		{name: "max_memory", value: syntax.Word((*string)(&c.MaxMemory), "64MiB"), kinds: allBut(limits.Capacity), merge: func(z, other *zone.Zone) { z.MaxMemory = max(z.MaxMemory, other.MaxMemory) }},
@@ -164,10 +164,7 @@ var (
 	// refunding is the kinds that keep a charge after the response, and so can give it back.
 	refunding = allBut(limits.Bandwidth | limits.Capacity | limits.Concurrent)
 
-	distributable = scope{
-		limits.Concurrent | limits.Bandwidth | limits.Capacity,
-		"%[2]s counts per node and cannot be distributed, so it never asks Redis; remove %[1]s, and divide the limit among the nodes",
-	}
+	distributable = scope{limits.Bandwidth, "%[2]s counts per node and cannot be distributed, so it never asks Redis; remove %[1]s, and divide the limit among the nodes"}
 )
 
 func (s scope) has(kind limits.Kind) bool { return s.excluded&kind == 0 }
@@ -200,6 +197,10 @@ func autoCapacity(z *zone.Zone) string {
 
 func noAutoCapacity(z *zone.Zone) string {
 	return unless(z.Capacity == nil || !z.Capacity.Auto(), monitorNeedsNumber)
+}
+
+func knownCapacity(z *zone.Zone) string {
+	return unless(noAutoCapacity(z) == "", `does not work with auto, since such a capacity counts per node; remove it, or give a number, as in "capacity 20"`)
 }
 
 const monitorNeedsNumber = `needs a number, as in "capacity 20": auto finds the capacity by holding requests, which a monitor never does`

@@ -30,9 +30,12 @@ const (
 	defaultMaxWaiting   = 1000
 	defaultAnswerWait   = 5 * time.Second
 	defaultCapacityWait = 5 * time.Second
-	showKeysMemory      = 256 << 20 // holds the default of max_keys, each with its text
-	accountsMemory      = 512 << 20 // and each with terms of its own
-	maxBanRepeats       = 20
+	// releaseWait covers the time that Redis takes to learn of a request that has ended on
+	// another node. Without it, a client that sends one request after another could be refused.
+	releaseWait    = 100 * time.Millisecond
+	showKeysMemory = 256 << 20 // holds the default of max_keys, each with its text
+	accountsMemory = 512 << 20 // and each with terms of its own
+	maxBanRepeats  = 20
 )
 
 // compile checks the zone's options and returns the zone. It needs no Caddy context, so
@@ -144,6 +147,9 @@ func (c *Zone) hasLegacyKey() bool { return c.Key == "" && c.MaxEvents != 0 }
 func (c *Zone) compileWait(z *zone.Zone) error {
 	if len(z.CountResponse) > 0 || z.Cost.Source != 0 {
 		z.AnswerWait = cmp.Or(time.Duration(c.Wait), defaultAnswerWait)
+	}
+	if c.Concurrent != 0 && c.Distributed {
+		z.AnswerWait = releaseWait
 	}
 	z.Open = c.Concurrent != 0 || z.AnswerWait != 0
 	switch {

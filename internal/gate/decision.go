@@ -160,10 +160,13 @@ func (d *Decision) decide(ctx context.Context) Verdict {
 		d.releaseSlots(nil)
 		return Refused
 	}
+	var verdict Verdict
 	if lacking != nil {
 		d.releaseSlots(lacking)
+		verdict = d.askStores(ctx, false)
+	} else if verdict, lacking = d.askWithLeases(ctx); lacking != nil {
+		d.releaseSlots(nil)
 	}
-	verdict := d.askStores(ctx, lacking == nil)
 	switch {
 	case len(d.slots) == 0:
 	case verdict == Admitted:

@@ -115,7 +115,7 @@ func newSite(t *testing.T, redisURL string, rules []rule) *site {
 		s.noError(err)
 		client.Start()
 		t.Cleanup(client.Close)
-		s.opts.Shared = store.Redis{Client: client}
+		s.opts.Shared = &store.Fallback{Store: store.Redis{Client: client}, OnError: store.RefuseAll, Nodes: 1}
 	}
 	s.load(rules...)
 	t.Cleanup(func() { s.set.Retire() })

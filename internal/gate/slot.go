@@ -1,10 +1,12 @@
 package gate
 
 import (
+	"context"
 	"math/rand/v2"
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/queue"
+	"github.com/caddyratelimit/caddy-ratelimit/internal/store"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit/capacity"
 )
@@ -21,6 +23,8 @@ type slot struct {
 	resumed bool             // the wait continues an earlier one, and ends at that one's deadline
 	granted capacity.Status  // of the last ticket that had to wait
 	outcome capacity.Outcome // so far
+	// lease is the claim on a pool that a ticket which did not wait still needs, or nil.
+	lease *store.Claim
 
 	observation
 }
@@ -69,8 +73,41 @@ func (s *slot) try() bool {
 	s.asks.Key, s.asks.Weight = s.Key, int(s.Limit.Size())
 	if s.ticket, s.OK = s.Zone.Slots.Try(s.asks); !s.OK {
 		s.Deferred = !s.Monitor
+	} else if pool := s.Zone.Latest().Pool; pool != nil {
+		s.lease = pool.Claim(s.Monitor)
+		s.lease.OnError = s.Zone.OnError
 	}
 	return !s.Deferred
+}
+
+// askWithLeases is askStores for a request that has its slots on this node. Those of pools
+// are asked for in the same call to Redis. It also returns the first slot that is lacking there.
+func (d *Decision) askWithLeases(ctx context.Context) (verdict Verdict, lacking *slot) {
+	own := len(d.remote)
+	for i := range d.slots {
+		if s := &d.slots[i]; s.lease != nil {
+			d.remote, d.shared = append(d.remote, s.lease), s.leasePool().Store
+		}
+	}
+	verdict, d.remote = d.askStores(ctx, true), d.remote[:own]
+	for i := range d.slots {
+		s := &d.slots[i]
+		if s.lease == nil {
+			continue
+		}
+		if s.OK, s.FailedClosed = s.lease.OK, s.lease.FailedClosed; s.lease.Charged {
+			s.ticket.OnFree(s.leasePool().Freer(s.lease))
+		} else if !s.OK && !s.Monitor && lacking == nil {
+			lacking = s
+		}
+		s.Deferred, s.lease = !s.OK && !s.Monitor, nil
+	}
+	return verdict, lacking
+}
+
+func (s *slot) leasePool() *store.Pool {
+	pool, _ := s.lease.Line.(*store.Pool)
+	return pool
 }
 
 // join puts the request in the fair queue, and reports whether that has its answer
@@ -83,6 +120,9 @@ func (s *slot) join() (answered bool) {
 		return true
 	}
 	s.ticket, _ = s.Zone.Slots.Ask(s.asks)
+	if pool := s.Zone.Latest().Pool; pool != nil {
+		pool.Offer()
+	}
 	s.waiting, s.resumed = true, s.WasHeld() && !auto
 	return s.ticket.Status().State != capacity.Waiting
 }
@@ -139,5 +179,5 @@ func (s *slot) release(outcome capacity.Outcome) {
 		s.recordServed()
 	}
 	s.ticket.Release(outcome)
-	s.ticket, s.waiting, s.sampleWeight = capacity.Ticket{}, false, 0
+	s.ticket, s.waiting, s.sampleWeight, s.lease = capacity.Ticket{}, false, 0, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyratelimit/caddy-ratelimit/internal/queue"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/stopwatch"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
 )
 
 // pollInterval is how often the first of a key's waiters asks Redis whether the
@@ -69,7 +70,7 @@ func (d *Decision) hold(asked time.Time) {
 	if r.RetryAfter > 0 {
 		wait = min(wait, r.RetryAfter)
 	}
-	if r.Pending && r.remote() {
+	if r.Pending && r.remote() && r.Limit.Kind() != ratelimit.KindInFlight { // Redis says when a slot is free
 		wait = min(wait, pollInterval)
 	}
 	r.Zone.Queue.Hold(d.waiter, queue.Hold{

@@ -18,7 +18,7 @@ const scanTime = 200 * time.Millisecond
 
 // slowStore takes scanTime to list no keys.
 type slowStore struct {
-	store.Memory
+	store.Shared
 	scans atomic.Int64
 }
 
@@ -37,7 +37,7 @@ func TestScansMostlyRestHoweverManyWatch(t *testing.T) {
 		for _, name := range []string{"a", "b", "c"} {
 			zones = append(zones, &zone.Zone{Name: name, Keys: keys.Compile("ip", keys.Grouping{IPv4: 32}), Limit: limit, Distributed: true})
 		}
-		zones = zone.NewSet(zones, nil, zone.Options{Shared: slow}).Zones()
+		zones = zone.NewSet(zones, nil, zone.Options{Shared: &store.Fallback{Store: slow}}).Zones()
 		for end := time.Now().Add(watched); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
 			asked := time.Now()
 			if TakeCensus(zones); time.Since(asked) > censusPatience {

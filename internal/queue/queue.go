@@ -148,16 +148,18 @@ func (q *Queue) removeLocked(w *Waiter) {
 }
 
 // Wake has the key's waiters ask again, one after another. It is for when the
-// key may have room sooner than it was told, or has been banned.
-func (q *Queue) Wake(key ratelimit.Key) {
+// key may have room sooner than it was told, or has been banned. It reports whether there are any.
+func (q *Queue) Wake(key ratelimit.Key) bool {
 	if q.Len() == 0 {
-		return
+		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lines[key]; l != nil {
+	l := q.lines[key]
+	if l != nil {
 		l.outdate()
 	}
+	return l != nil
 }
 
 // WakeAll is [Queue.Wake] for every key.

@@ -26,6 +26,9 @@ var clients = caddy.NewUsagePool()
 // backlog is process-wide, so that a reload which changes the endpoint loses none of it.
 var backlog redisstore.Backlog
 
+// leases are process-wide, since requests outlive their config and its client.
+var leases redisstore.Leases
+
 // SaveBacklog returns what Redis has yet to hear of quotas, as JSON.
 func SaveBacklog() []byte {
 	saved, _ := backlog.MarshalJSON() // only a year past 9999 could fail
@@ -49,7 +52,9 @@ func (c pooledClient) Destruct() error {
 func Connect(e Endpoint) (*Connection, error) {
 	e.Prefix, e.Timeout = cmp.Or(e.Prefix, redisstore.DefaultPrefix), cmp.Or(e.Timeout, redisstore.DefaultTimeout)
 	pooled, _, err := clients.LoadOrNew(e, func() (caddy.Destructor, error) {
-		client, err := redisstore.New(redisstore.Options{URL: e.URL, Timeout: e.Timeout, Prefix: e.Prefix, OnChange: logChange, Backlog: &backlog, OnLoss: logLoss})
+		client, err := redisstore.New(redisstore.Options{
+			URL: e.URL, Timeout: e.Timeout, Prefix: e.Prefix, Backlog: &backlog, Leases: &leases, OnChange: logChange, OnLoss: logLoss, OnWarning: logWarning,
+		})
 		return pooledClient{client}, err
 	})
 	if err != nil {
@@ -61,6 +66,16 @@ func Connect(e Endpoint) (*Connection, error) {
 
 // Start connects in the background. Further calls do nothing.
 func (c *Connection) Start() { c.Client.Start() }
+
+// UseSlots has the connection renew this node's leases, also those of earlier configs.
+func (c *Connection) UseSlots() { c.Client.UseSlots() }
+
+// Leave is for a process that is about to exit. It frees its slots. c may be nil.
+func (c *Connection) Leave() {
+	if c != nil {
+		_ = c.Client.Leave(context.Background()) // or else its lease runs out
+	}
+}
 
 // Overrides returns where the nodes that share the endpoint keep their overrides.
 // For a config without Redis, both c and the result are nil.
@@ -90,6 +105,10 @@ func (c *Connection) Release() { _, _ = clients.Delete(c.endpoint) } // Destruct
 
 func logLoss(loss redisstore.Loss) {
 	caddy.Log().Named("rate_limit").Error("counts of distributed quotas were lost", zap.String("cause", loss.Cause))
+}
+
+func logWarning(err error) {
+	caddy.Log().Named("rate_limit").Warn("redis lacks a permission; give its user the ACL that the manual has for fleets", zap.Error(err))
 }
 
 // logChange uses the default log, since a client outlives any one config's.

@@ -64,14 +64,22 @@ func (f *Fallback) Decide(ctx context.Context, claims []*Claim) (bool, error) {
 		}
 		return pass, nil
 	}
+	if pass, err = f.decideAlone(ctx, claims, err); !pass {
+		f.returnSlots(ctx, claims)
+	}
+	return pass, err
+}
+
+// decideAlone follows a decision that has failed with an error.
+func (f *Fallback) decideAlone(ctx context.Context, claims []*Claim, failure error) (bool, error) {
 	local := f.takeOver(claims)
-	switch {
+	switch f.takeSlots(ctx, claims); {
 	case slices.ContainsFunc(claims, vetoes):
 		return false, Memory{}.Judge(ctx, local)
 	case slices.ContainsFunc(claims, func(c *Claim) bool { return c.FailedClosed }):
-		return false, err
+		return false, failure
 	}
-	pass, err = Memory{}.Decide(ctx, local)
+	pass, err := Memory{}.Decide(ctx, local)
 	for _, c := range claims {
 		if pass && c.owed != nil {
 			f.owe(c)
@@ -89,7 +97,10 @@ func (f *Fallback) Judge(ctx context.Context, claims []*Claim) error {
 	}
 	asked := f.now()
 	if err := f.Store.Judge(ctx, claims); err != nil {
-		return Memory{}.Judge(ctx, f.takeOver(claims))
+		local := f.takeOver(claims)
+		f.takeSlots(ctx, claims)
+		f.returnSlots(ctx, claims)
+		return Memory{}.Judge(ctx, local)
 	}
 	f.note(claims, asked)
 	return nil
@@ -130,6 +141,10 @@ func (f *Fallback) takeOver(claims []*Claim) (local []*Claim) {
 			c.Outcome = out
 			continue
 		}
+		if c.isSlots() {
+			c.Quota = false
+			continue
+		}
 		whole := c.Ceiling()
 		if c.Limit = f.share(c.Limit); c.Account != nil { // thresholds are left to the shared store
 			c.Account = &ratelimit.Account{Terms: c.Account.Terms, Overage: c.Account.Overage / f.Nodes}
@@ -159,7 +174,7 @@ func (f *Fallback) share(limit *ratelimit.Limit) *ratelimit.Limit {
 		period, timeZone := limit.Calendar()
 		part, _ = ratelimit.Quota(size, period, timeZone)
 		part = part.Shifted(limit.Offset())
-	case ratelimit.KindInFlight: // which is never shared
+	case ratelimit.KindInFlight: // see mostSlots
 	}
 	return cmp.Or(part, limit)
 }
@@ -189,7 +204,7 @@ func (f *Fallback) Settle(ctx context.Context, c *Claim, cost int64) error {
 		f.settleOwed(c, cost)
 		return nil
 	}
-	if c.Charged && c.Table == nil {
+	if c.Charged && c.Table == nil && !c.isSlots() {
 		c.Counts.LastSeen.settle(c, cost, f.now())
 	}
 	return c.Counts.noteFailure(f.decider(c).Settle(ctx, c, cost))

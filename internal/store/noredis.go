@@ -23,6 +23,12 @@ func Connect(Endpoint) (*Connection, error) {
 // Start does nothing.
 func (*Connection) Start() {}
 
+// UseSlots does nothing.
+func (*Connection) UseSlots() {}
+
+// Leave does nothing.
+func (*Connection) Leave() {}
+
 // Flush does nothing.
 func (*Connection) Flush() {}
 

@@ -17,11 +17,15 @@ type Redis struct{ Client *redisstore.Store }
 
 type redisClaim = redisstore.Claim
 
+func copyOf(c *Claim) redisClaim {
+	return redisClaim{Zone: c.Counts.Name, Demand: c.Demand, Wake: c.Counts.Wake, Line: c.Line}
+}
+
 // ask has the client decide copies of the claims, and takes over their outcomes.
 func ask(claims []*Claim, decide func([]redisClaim) error) error {
 	copies := make([]redisClaim, len(claims))
 	for i, c := range claims {
-		copies[i].Zone, copies[i].Demand = c.Counts.Name, c.Demand
+		copies[i] = copyOf(c)
 		copies[i].Quota = c.Quota || c.Counts.LastSeen != nil
 	}
 	err := decide(copies)
@@ -63,6 +67,16 @@ func (r Redis) SetLabel(ctx context.Context, c *Claim, label string, secret bool
 func (r Redis) Add(counts *Counts, demand ratelimit.Demand, at time.Time) {
 	r.Client.Add(counts.Name, demand, at)
 }
+
+// Take implements [Shared].
+func (r Redis) Take(c *Claim, most int64) bool {
+	c.Table, c.inRedis = nil, new(copyOf(c))
+	c.Charged = r.Client.Take(c.inRedis, most)
+	return c.Charged
+}
+
+// Offer implements [Shared].
+func (r Redis) Offer(c *Claim) { r.Client.Offer(new(copyOf(c))) }
 
 // Losses implements [Store].
 func (r Redis) Losses(ctx context.Context) (losses []Loss) {

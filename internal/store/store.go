@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit"
+	"github.com/caddyratelimit/caddy-ratelimit/ratelimit/capacity"
 )
 
 // A Store decides and settles claims, and lets an operator see and change keys.
@@ -48,6 +49,20 @@ type Shared interface {
 	// Add charges a quota for a request that was served at a time without this
 	// store's decision. It never waits, and is counted once the store is up.
 	Add(counts *Counts, demand ratelimit.Demand, at time.Time)
+	// Take charges a claim on slots without this store's decision, unless this node would
+	// then hold more than most of them. They are counted once the store is up.
+	Take(claim *Claim, most int64) bool
+	// Offer has the free slots of a claim's key given to its Line. It never waits.
+	Offer(claim *Claim)
+}
+
+// A Line is this node's requests for slots that all nodes share out among their clients.
+type Line interface {
+	// Flows and Grant are as the methods of [capacity.Queue].
+	Flows() (flows []capacity.Flow, usual time.Duration)
+	Grant(flow capacity.Flow, free func()) bool
+	// Stranded is called again and again while the store is down.
+	Stranded()
 }
 
 // A Loss says that counts of a quota are missing, and when that was found.
@@ -70,6 +85,9 @@ type Counts struct {
 	// Limit returns the limit to list a key under, given the one that it was last
 	// charged under, or nil.
 	Limit func(last *ratelimit.Limit) *ratelimit.Limit
+	// Wake has the requests that wait for a key's slots ask again, and reports whether there
+	// are any. It may be nil.
+	Wake func(ratelimit.Key) bool
 	// Failures counts the calls that Redis did not answer.
 	Failures *atomic.Int64
 	// LastSeen is what Redis last said of the keys. It may be nil.
@@ -90,6 +108,8 @@ type Claim struct {
 	// Its Table is nil unless this node made the decision.
 	ratelimit.Claim
 	Counts *Counts
+	// Line is set if the key's slots are a [Pool].
+	Line Line
 
 	// The next three concern only a [Fallback].
 

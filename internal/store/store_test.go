@@ -15,8 +15,7 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/ratelimit/redisstore"
 )
 
-// TestConformance holds every store to the contract of [Store], for every kind of
-// limit that can be shared.
+// TestConformance holds every store to the contract of [Store], for every kind of limit.
 func TestConformance(t *testing.T) {
 	up, down := redistest.Start(t, redistest.Options{}), redistest.New(t, redistest.Options{})
 	connect := func(t *testing.T, server *redistest.Server, clock ratelimit.Clock) Shared {
@@ -31,8 +30,12 @@ func TestConformance(t *testing.T) {
 		"fallback":      func(t *testing.T, c ratelimit.Clock) Store { return fallbackOf(connect(t, up, c)) },
 		"fallback down": func(t *testing.T, c ratelimit.Clock) Store { return fallbackOf(connect(t, down, c)) },
 	} {
-		for kind, limit := range threePerDay {
-			for _, clause := range contract {
+		for _, kind := range []string{"bucket", "window", "quota", "slots"} {
+			limit, clauses := threePerDay[kind], slices.Concat(contract, countsContract)
+			if kind == "slots" {
+				limit, clauses = must(ratelimit.InFlight(3)), slices.Concat(contract, slotsContract)
+			}
+			for _, clause := range clauses {
 				if clause.operates && name == "fallback down" {
 					continue // an operator is told of the outage instead
 				}
@@ -60,20 +63,13 @@ var threePerDay = map[string]*ratelimit.Limit{
 	"quota":  must(ratelimit.Quota(3, ratelimit.Day, "UTC")),
 }
 
-var contract = []struct {
+type clause struct {
 	name     string
 	operates bool
 	check    func(*subject)
-}{
-	{name: "admits the limit, and more at the time it names", check: func(s *subject) {
-		s.expectLeft(ann, 3)
-		refused := s.decide(s.claim(ann, 1), false)
-		s.expectLeft(bob, 3)
-		s.clock.Advance(refused.RetryAfter - time.Millisecond)
-		s.decide(s.claim(ann, 1), false)
-		s.clock.Advance(time.Millisecond)
-		s.decide(s.claim(ann, 1), true)
-	}},
+}
+
+var contract = []clause{
 	{name: "charges all claims or none", check: func(s *subject) {
 		small, large := s.claim(ann, 1), s.claim(ann, 4)
 		large.Counts = s.newCounts("other")
@@ -105,35 +101,11 @@ var contract = []struct {
 		s.noError(s.store.Settle(s.Context(), first, 0))
 		s.expectLeft(ann, 2)
 	}},
-	{name: "settles below and above the reserve", check: func(s *subject) {
-		s.noError(s.store.Settle(s.Context(), s.decide(s.open(ann, 3), true), 1))
-		s.expectLeft(ann, 2)
-		s.noError(s.store.Settle(s.Context(), s.decide(s.open(bob, 1), true), 5))
-		s.expectLeft(bob, 0)
-	}},
-	{name: "defers, and does not ban, for open reservations", check: func(s *subject) {
-		open, next := s.decide(s.open(ann, 3), true), s.open(ann, 1)
-		next.Ban, next.Defer = day, true
-		s.decide(next, false)
-		s.expect(next.Pending && next.Deferred && !next.Banned, next)
-		s.noError(s.store.Settle(s.Context(), open, 3))
-		s.decide(next, false)
-		s.expect(next.NewBan && !next.Deferred, next)
-	}},
 	{name: "leaves room for those ahead", check: func(s *subject) {
 		c := s.claim(ann, 1)
 		c.Ahead, c.Defer, c.MaxWait = 3, true, 2*day
 		s.decide(c, false)
 		s.expectLeft(ann, 3)
-	}},
-	{name: "resets a key, and all keys", operates: true, check: func(s *subject) {
-		s.expectLeft(ann, 3)
-		s.expectLeft(bob, 3)
-		s.noError(s.store.Reset(s.Context(), s.counts, ann))
-		s.expectLeft(ann, 3)
-		s.expectLeft(bob, 0)
-		s.noError(s.store.ResetAll(s.Context(), s.counts))
-		s.expectLeft(bob, 3)
 	}},
 	{name: "bans for as long as it is told", operates: true, check: func(s *subject) {
 		s.noError(s.store.Ban(s.Context(), s.counts, ann, time.Hour))
@@ -157,6 +129,76 @@ var contract = []struct {
 		if status, known, err := s.store.Inspect(s.Context(), s.counts, bob); err != nil || !known || status.Remaining != 2 {
 			s.Errorf("inspected %+v, %v, %v", status, known, err)
 		}
+	}},
+}
+
+var countsContract = []clause{
+	{name: "admits the limit, and more at the time it names", check: func(s *subject) {
+		s.expectLeft(ann, 3)
+		refused := s.decide(s.claim(ann, 1), false)
+		s.expectLeft(bob, 3)
+		s.clock.Advance(refused.RetryAfter - time.Millisecond)
+		s.decide(s.claim(ann, 1), false)
+		s.clock.Advance(time.Millisecond)
+		s.decide(s.claim(ann, 1), true)
+	}},
+	{name: "settles below and above the reserve", check: func(s *subject) {
+		s.noError(s.store.Settle(s.Context(), s.decide(s.open(ann, 3), true), 1))
+		s.expectLeft(ann, 2)
+		s.noError(s.store.Settle(s.Context(), s.decide(s.open(bob, 1), true), 5))
+		s.expectLeft(bob, 0)
+	}},
+	{name: "defers, and does not ban, for open reservations", check: func(s *subject) {
+		open, next := s.decide(s.open(ann, 3), true), s.open(ann, 1)
+		next.Ban, next.Defer = day, true
+		s.decide(next, false)
+		s.expect(next.Pending && next.Deferred && !next.Banned, next)
+		s.noError(s.store.Settle(s.Context(), open, 3))
+		s.decide(next, false)
+		s.expect(next.NewBan && !next.Deferred, next)
+	}},
+	{name: "resets a key, and all keys", operates: true, check: func(s *subject) {
+		s.expectLeft(ann, 3)
+		s.expectLeft(bob, 3)
+		s.noError(s.store.Reset(s.Context(), s.counts, ann))
+		s.expectLeft(ann, 3)
+		s.expectLeft(bob, 0)
+		s.noError(s.store.ResetAll(s.Context(), s.counts))
+		s.expectLeft(bob, 3)
+	}},
+}
+
+var slotsContract = []clause{
+	{name: "admits the limit, and one more for each that ends", check: func(s *subject) {
+		first := s.decide(s.claim(ann, 1), true)
+		s.expectLeft(ann, 2)
+		s.expectLeft(bob, 3)
+		s.clock.Advance(time.Minute)
+		s.expectLeft(ann, 0)
+		s.noError(s.store.Settle(s.Context(), first, 0))
+		s.expectLeft(ann, 1)
+	}},
+	{name: "holds a key to a limit that was lowered or raised", check: func(s *subject) {
+		first, second := s.decide(s.claim(ann, 1), true), s.decide(s.claim(ann, 1), true)
+		s.limit = must(ratelimit.InFlight(1))
+		s.noError(s.store.Settle(s.Context(), first, 0))
+		s.expectLeft(ann, 0)
+		s.limit = must(ratelimit.InFlight(5))
+		s.noError(s.store.Settle(s.Context(), second, 0))
+		s.expectLeft(ann, 5)
+	}},
+	{name: "defers, and does not ban, a request that may wait", check: func(s *subject) {
+		s.expectLeft(ann, 3)
+		c := s.claim(ann, 1)
+		c.Ban, c.Defer, c.MaxWait = day, true, time.Minute
+		s.decide(c, false)
+		s.expect(c.Deferred && !c.Banned, c)
+	}},
+	{name: "lifts a ban with a reset, and still counts open requests", operates: true, check: func(s *subject) {
+		s.decide(s.claim(ann, 1), true)
+		s.noError(s.store.Ban(s.Context(), s.counts, ann, time.Hour))
+		s.noError(s.store.Reset(s.Context(), s.counts, ann))
+		s.expectLeft(ann, 2)
 	}},
 }
 

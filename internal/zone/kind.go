@@ -121,6 +121,14 @@ func (z *Zone) measure() string {
 	return ""
 }
 
+// sharedMeasure is measure in Redis, where slots must not meet counts of another kind.
+func (z *Zone) sharedMeasure() string {
+	if z.Kind() == KindConcurrent {
+		return "slots:"
+	}
+	return z.measure()
+}
+
 // Identities returns the identity of each zone.
 func Identities(zones []*Zone) []identity.ID {
 	ids := make([]identity.ID, len(zones))

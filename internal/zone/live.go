@@ -63,7 +63,9 @@ func (s *Set) notIn(others ...*Set) []*Zone {
 func (s *Set) takeOverWaiters() {
 	for _, z := range s.Zones() {
 		if z.live.Swap(z) != z {
-			z.Slots.configure(z.Capacity)
+			if z.Slots.configure(z.Capacity); z.Pool != nil {
+				z.Pool.Offer()
+			}
 			z.Queue.WakeAll()
 		}
 	}

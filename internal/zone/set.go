@@ -37,7 +37,7 @@ type Set struct {
 
 // Options say what a [Set] counts with.
 type Options struct {
-	Shared    store.Store // without one, distributed zones count on this node
+	Shared    *store.Fallback // without one, distributed zones count on this node
 	Clock     ratelimit.Clock
 	Overrides *override.Keeper
 	// Merge folds the options of other into z, which stands for all the zones that share
@@ -113,12 +113,15 @@ func (s *Set) addLocked(zones, earlier []*Zone) (unpaired []*Zone) {
 		}
 		z.notePlans()
 		z.Counts.Table, z.Counts.Limit, z.Counts.Failures = z.table, z.limitFor, &z.Totals.RedisErrors
-		z.Counts.LastSeen = &z.lastSeen
+		z.Counts.LastSeen, z.Counts.Wake = &z.lastSeen, z.Queue.Wake
+		if z.Pool != nil {
+			z.Pool.Queue = z.Slots.Queue
+		}
 	}
 	for i, z := range zones {
 		l := listed[i]
 		z.state, z.Store, z.Counts, z.remote, z.config = l.state, l.Store, l.Counts, l.remote, s.config
-		z.overridden = l.overridden
+		z.overridden, z.Pool = l.overridden, l.Pool
 		s.noteSiteWideLocked(z)
 	}
 	return slices.DeleteFunc(unpaired, func(z *Zone) bool { return z == nil })
@@ -136,19 +139,35 @@ func (s *Set) listLocked(z *Zone) *Zone {
 	}
 	listed.overridden = new(atomic.Pointer[overridden])
 	listed.Store, listed.Counts, listed.config = store.Memory{}, &store.Counts{Name: z.Name}, s.config
-	if listed.remote = z.Distributed && s.opts.Shared != nil; listed.remote {
-		// Redis knows a zone by its name and measure alone, so that nodes go on sharing counts
-		// while a change of limit rolls out. Further zones of that name get a number.
-		listed.Store = s.opts.Shared
-		if measure := z.measure(); measure != "" {
-			listed.Counts.Name += "\x00" + measure
-		}
-		if n := len(slices.DeleteFunc(slices.Clone(s.byName[z.Name]), func(z *Zone) bool { return !z.remote || z.measure() != listed.measure() })); n > 0 {
-			listed.Counts.Name += "\x00" + strconv.Itoa(n)
-		}
+	if z.Distributed && s.opts.Shared != nil {
+		s.shareLocked(listed)
 	}
 	s.zones, s.byName[z.Name], s.byID[id] = append(s.zones, listed), append(s.byName[z.Name], listed), listed
 	return listed
+}
+
+// shareLocked has a zone count in Redis. That knows it by its name and measure alone, so
+// that nodes go on sharing counts while a change of limit rolls out. Further zones of
+// that name get a number.
+func (s *Set) shareLocked(z *Zone) {
+	if measure := z.sharedMeasure(); measure != "" {
+		z.Counts.Name += "\x00" + measure
+	}
+	others := slices.DeleteFunc(slices.Clone(s.byName[z.Name]), func(other *Zone) bool { return !other.IsShared() || other.sharedMeasure() != z.sharedMeasure() })
+	if len(others) > 0 {
+		z.Counts.Name += "\x00" + strconv.Itoa(len(others))
+	}
+	if z.CountsKeys() {
+		z.Store, z.remote = s.opts.Shared, true
+		return
+	}
+	slots, _ := ratelimit.InFlight(int64(z.Capacity.Capacity)) // the number has been checked
+	z.Capacity.Shared, z.Pool = true, &store.Pool{Store: s.opts.Shared, Counts: z.Counts, Limit: slots, OnError: z.OnError}
+}
+
+// SharesSlots reports whether any zone of the set has slots that hold over all nodes.
+func (s *Set) SharesSlots() bool {
+	return slices.ContainsFunc(s.Zones(), func(z *Zone) bool { return z.IsShared() && z.Limit.Kind() == ratelimit.KindInFlight })
 }
 
 // merge makes the listed zone z stand for other too, and combines their options.

@@ -52,7 +52,7 @@ func (z *Zone) Summary() Summary {
 	stats, totals := z.table.Stats(), &z.Totals
 	s := Summary{
 		Name: z.Name, Kind: string(z.Kind()), Limit: z.LimitText, Unit: z.Unit(), Key: z.Keys.String(), Options: z.Options,
-		Monitor: z.Monitor, Paused: z.Paused(), Distributed: z.remote,
+		Monitor: z.Monitor, Paused: z.Paused(), Distributed: z.IsShared(),
 
 		Keys: stats.Keys, MaxKeys: z.MaxKeys, MemoryBytes: stats.Bytes, MaxMemoryBytes: z.MaxMemory,
 		Waiting: z.Queue.Len(), InUse: totals.InUse.Load(), Banned: z.Census.Load().BansInForce(),

@@ -93,6 +93,7 @@ type Zone struct {
 	// A Set gives the zone the rest.
 	Store  store.Store
 	Counts *store.Counts
+	Pool   *store.Pool // nil unless all nodes share the slots of a capacity
 	*state
 	remote bool
 	late   bool   // it came through [Set.AddLate]
@@ -174,6 +175,9 @@ func (z *Zone) Unit() string {
 
 // Remote reports whether the zone counts in another process.
 func (z *Zone) Remote() bool { return z.remote }
+
+// IsShared reports whether the zone's limit holds over all nodes.
+func (z *Zone) IsShared() bool { return z.remote || z.Pool != nil }
 
 // Immediate reports whether the zone counts on this node and never holds a request.
 func (z *Zone) Immediate() bool { return z.Wait|z.AnswerWait == 0 && !z.remote }

@@ -34,6 +34,11 @@ type Options struct {
 	// MaxWaiting is the most requests that wait once the upstream is full. The
 	// default is 1000. Until that is known, up to 20,000 may be held.
 	MaxWaiting int
+
+	// Shared says that other queues have a part in a fixed Capacity. [Queue.Ask] then always
+	// waits, until the caller has got a slot elsewhere: see [Queue.Flows] and [Queue.Grant].
+	// [Queue.Try] passes if nobody waits, and its caller must get a slot as well.
+	Shared bool
 }
 
 // withDefaults returns an error for options that make no sense.
@@ -43,6 +48,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("capacity: no option may be negative: %+v", o)
 	case o.Capacity > 0 && o.MinCapacity+o.MaxCapacity != 0:
 		return o, errors.New("capacity: MinCapacity and MaxCapacity do not apply to a fixed Capacity")
+	case o.Shared && o.Capacity == 0:
+		return o, errors.New("capacity: only a fixed Capacity can be Shared")
 	case o.MaxCapacity > 0 && o.MinCapacity > o.MaxCapacity:
 		return o, fmt.Errorf("capacity: MinCapacity %d is above MaxCapacity %d", o.MinCapacity, o.MaxCapacity)
 	}
@@ -92,6 +99,7 @@ type Queue struct {
 	deadlines   deadlines
 	others      []*line // of those that wait for a slow start, or for their own long polls
 	lines       map[estimate.Gate]*line
+	running     map[ratelimit.Key]Flow // in a shared queue
 
 	unenrolled list.List[entry] // requests that started at once, oldest first
 	spare      list.List[entry]
@@ -103,6 +111,7 @@ type Queue struct {
 // New returns an empty queue. A nil clock is the system's.
 func New(options Options, clock ratelimit.Clock) (*Queue, error) {
 	q := &Queue{clock: clock, epoch: time.Now(), seed: maphash.MakeSeed(), lines: map[estimate.Gate]*line{}, lastLimited: -maxWait}
+	q.running = map[ratelimit.Key]Flow{}
 	if clock != nil {
 		q.epoch = clock.Now()
 	}
@@ -160,6 +169,9 @@ func (q *Queue) ask(r Request, mayWait bool) (t Ticket, granted bool) {
 		q.reviewLocked() // which is rare while none waits, and may free a slot
 		gate = q.upstream.Gate(endpoint, client)
 	}
+	if q.options.Shared && (mayWait || q.waiting > 0) {
+		gate = q.limited.gate
+	}
 	if gate.Kind != estimate.None && !mayWait {
 		return Ticket{}, false
 	}
@@ -197,6 +209,7 @@ func (q *Queue) releaseLocked(e *entry, outcome Outcome) {
 // endLocked frees the slot of a request, and learns from its end.
 func (q *Queue) endLocked(e *entry, outcome Outcome) {
 	held := q.now - e.started - duration(q.upstream.Parked(e.running))
+	var lingers time.Duration
 	switch outcome {
 	case Answered:
 		q.upstream.Answer(e.running)
@@ -208,11 +221,13 @@ func (q *Queue) endLocked(e *entry, outcome Outcome) {
 		q.upstream.Fail(e.running)
 	case Abandoned:
 		held = max(held, duration(cmp.Or(e.endpoint.Recent(), q.upstream.Lasts(e.running))))
+		lingers = duration(q.upstream.Lasts(e.running)) - (q.now - e.started)
 		q.upstream.Abandon(e.running)
 	default:
 		q.upstream.Drop(e.running)
 	}
 	e.item.Settle(q.slotTimeLocked(e, held))
+	q.freeLocked(e, lingers)
 	for _, l := range q.others {
 		if l.gate.Kind == estimate.Window {
 			q.dispatchLocked(l)

@@ -170,6 +170,8 @@ type visit struct {
 	item        fair.Item[entry]
 
 	running *estimate.Request // nil until it has a slot
+	free    func()            // see Ticket.OnFree
+	counted bool              // in Queue.running
 }
 
 // A Status describes a request at one moment.

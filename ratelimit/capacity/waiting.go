@@ -100,7 +100,9 @@ func (q *Queue) advanceLocked() {
 		q.reviewLocked()
 	}
 	if q.waiting > 0 {
-		q.dispatchLocked(&q.limited)
+		if !q.options.Shared {
+			q.dispatchLocked(&q.limited)
+		}
 		q.shedLocked()
 	}
 	q.setTimerLocked()
@@ -174,14 +176,21 @@ func (q *Queue) dispatchLocked(l *line) {
 
 // passLocked takes a request out of its line. It starts, or waits at the next gate.
 func (q *Queue) passLocked(e *entry, next estimate.Gate) {
-	tree := &e.line.tree
-	q.leaveLocked(e)
-	if next.Kind != estimate.None {
-		tree.Remove(&e.item)
-		q.enqueueLocked(e, next)
+	if q.options.Shared { // since it came under other options
+		next = q.limited.gate
+	}
+	if next.Kind == estimate.None {
+		q.startLocked(e)
 		return
 	}
-	tree.Start(&e.item)
+	e.line.tree.Remove(&e.item)
+	q.leaveLocked(e)
+	q.enqueueLocked(e, next)
+}
+
+func (q *Queue) startLocked(e *entry) {
+	e.line.tree.Start(&e.item)
+	q.leaveLocked(e)
 	q.waiting--
 	q.overload.departures++
 	q.grantLocked(e)
@@ -189,7 +198,9 @@ func (q *Queue) passLocked(e *entry, next estimate.Gate) {
 
 func (q *Queue) grantLocked(e *entry) {
 	e.running = q.upstream.Start(e.endpoint, e.client, e.state == Waiting)
-	e.running.Page = e.Role == Page
+	if e.running.Page = e.Role == Page; q.options.Shared {
+		q.countLocked(e, 1)
+	}
 	q.decideLocked(e, Granted)
 }
 

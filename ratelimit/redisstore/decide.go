@@ -19,8 +19,16 @@ type Claim struct {
 	// Delay is how long a Queued claim must sleep before it passes.
 	Delay time.Duration
 
+	// Wake is for a claim on an in-flight limit that may be deferred. It is called when the
+	// key may have a slot, and reports whether any request still waits. It must not block,
+	// or use the store.
+	Wake func(ratelimit.Key) (waits bool)
+	// Line makes the key's slots a pool: see [Store.Offer].
+	Line Line
+
 	rule    rule
-	call    int // which of the decision's calls has it
+	grant   grant // of a decision on slots
+	call    int   // which of the decision's calls has it
 	banLeft time.Duration
 	receipt receipt
 	serial  serial // of a decision on a quota, until the server has answered
@@ -85,11 +93,16 @@ func (s *Store) Return(ctx context.Context, c *Claim) error { return s.Settle(ct
 //
 // An open reservation that is not settled within an hour counts as settled use,
 // since its process may have died. Settling it later still corrects its cost.
+//
+// Slots are freed without a wait for the server, and never with an error.
 func (s *Store) Settle(ctx context.Context, c *Claim, cost int64) error {
 	if !c.Charged {
 		return nil
 	}
-	c.Charged = false
+	if c.Charged = false; c.rule.kind == ratelimit.KindInFlight {
+		s.leases.release(c.bucket(), c.grant)
+		return nil
+	}
 	if cost = min(max(cost, 0), ratelimit.MaxSize); cost == c.receipt.units && !c.receipt.open {
 		return nil
 	}
@@ -157,7 +170,9 @@ func (s *Store) judge(ctx context.Context, op operation, claims []Claim) (err er
 				if answered {
 					c.read(&reply)
 				}
-				s.endSerial(c, answered)
+				if s.endSerial(c, answered); c.rule.kind == ratelimit.KindInFlight {
+					s.endLease(c, answered)
+				}
 			}
 		}
 	}
@@ -206,12 +221,18 @@ func (s *Store) group(calls []*call, op operation, claims []Claim, sharded bool)
 		o, call := c.operand(), calls[c.call]
 		// A bucket refunds only an open charge in full, and a charge that may yet be
 		// refunded must start no ban and reach no threshold. Other refunds are exact as they are.
-		if c.provisional = len(keys) > 1 && !c.Open && (c.rule.kind == ratelimit.KindTokenBucket || c.Ban > 0 || len(thresholdsOf(&c.Demand)) > 0); c.provisional {
+		slots := c.rule.kind == ratelimit.KindInFlight
+		if c.provisional = len(keys) > 1 && !c.Open && !slots && (c.rule.kind == ratelimit.KindTokenBucket || c.Ban > 0 || len(thresholdsOf(&c.Demand)) > 0); c.provisional {
 			o.flags |= flagOpen | flagHasNotes
 		}
 		if op == opDecide && c.rule.kind == ratelimit.KindQuota {
 			c.serial = s.backlog.begin(c.bucket())
 			o.serial = c.serial
+		}
+		if slots {
+			s.UseSlots()
+			o.report, o.roster = s.leases.begin(c.bucket(), c.Limit), s.keeper.roster.Load()
+			c.grant = grant{call: o.call}
 		}
 		s.keys.add(call, s.keys.name(c.Zone, c.Key), o)
 		if op == opDecide {
@@ -234,6 +255,12 @@ func (c *Claim) operand() operand {
 	}
 	if o.setAccount(&c.Demand); c.rule.kind == ratelimit.KindTokenBucket {
 		o.maxWait = max(c.MaxWait, 0)
+	}
+	if c.rule.kind == ratelimit.KindInFlight { // which is no reservation, and waits only with its caller
+		o.flags &^= flagOpen | flagEstimate | flagIf(c.Monitor, flagDefer) | flagIf(c.Escalation == nil, flagHasNotes)
+		if o.flags&flagDefer != 0 {
+			o.maxWait = max(c.MaxWait, 0)
+		}
 	}
 	if c.Escalation != nil {
 		var repeats []byte
@@ -284,7 +311,11 @@ func (s *Store) conclude(claims []Claim, pass bool, deadline time.Time) {
 	for i := len(claims) - 1; i >= 0; i-- {
 		switch c := &claims[i]; {
 		case c.Charged && !pass:
-			settlements = append(settlements, s.settlement(c, 0))
+			if c.rule.kind == ratelimit.KindInFlight {
+				s.leases.release(c.bucket(), c.grant)
+			} else {
+				settlements = append(settlements, s.settlement(c, 0))
+			}
 			c.Charged, c.Queued, c.Delay = false, false, 0
 			if c.Quota {
 				c.Remaining = min(c.Remaining+c.Cost, c.Ceiling())
@@ -295,9 +326,16 @@ func (s *Store) conclude(claims []Claim, pass bool, deadline time.Time) {
 			settlements, c.receipt.open = append(settlements, s.settlement(c, c.Cost)), false
 		}
 	}
-	if len(settlements) > 0 {
+	deliver := func() {
 		ctx, cancel := context.WithDeadline(context.Background(), deadline)
 		defer cancel()
 		_ = s.deliver(ctx, settlements...) // a charge that stays admits too few, never too many
+	}
+	switch {
+	case len(settlements) == 0:
+	case pass && slices.ContainsFunc(claims, func(c Claim) bool { return c.Line != nil }): // a pool's slot must not idle meanwhile
+		go deliver()
+	default:
+		deliver()
 	}
 }

@@ -181,7 +181,7 @@ func TestALongLabelIsCutAtACharacter(t *testing.T) {
 
 func TestLimitsThatTheServerCannotHold(t *testing.T) {
 	s := unstarted(t, Options{URL: "redis://127.0.0.1"})
-	for _, limit := range []*ratelimit.Limit{nil, must(ratelimit.InFlight(1))} {
+	for _, limit := range []*ratelimit.Limit{nil, new(ratelimit.Limit)} {
 		if _, err := s.Decide(t.Context(), []Claim{claim("z", customer, limit, 1)}); !errors.Is(err, errKind) {
 			t.Errorf("got %v", err)
 		}

@@ -3,7 +3,13 @@
 // server, Sentinel and Cluster, from Redis 6.2 on.
 //
 // A decision is one round trip and one atomic script, on the server's clock.
-// Token buckets, sliding windows and quotas are supported; in-flight limits are not.
+// Every kind of limit is supported.
+//
+// # Slots
+//
+// What a process holds under in-flight limits is its [Leases]. It renews them all with
+// one call a second, and those of a process that dies are free within 15 s. A claim on
+// slots never queues on the server: set Defer, and ask again when [Claim.Wake] is called.
 //
 // # Precision
 //

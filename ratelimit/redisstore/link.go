@@ -43,6 +43,9 @@ type link struct {
 	direct    atomic.Pointer[directLine] // nil while it is in use
 	hasDirect atomic.Bool
 
+	// isDeaf is set if the server refuses a subscription.
+	isDeaf atomic.Bool
+
 	// signsOfLife counts the dials and reads that succeeded.
 	signsOfLife atomic.Int64
 	// shedding makes new calls fail at once, so that a backlog can drain.

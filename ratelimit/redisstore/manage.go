@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -85,7 +86,7 @@ func (in *inspection) read(ctx context.Context, keys []ratelimit.Key) ([]ratelim
 	for again := false; len(keys) > 0; again = true {
 		calls := make([]*call, len(keys))
 		for i, key := range keys {
-			calls[i] = s.keys.callOn(opInspect, s.keys.name(in.zone, key), operand{rule: rules[i], flags: flagHasAccount | rules[i].ledgerFlag()})
+			calls[i] = s.keys.callOn(opInspect, s.keys.name(in.zone, key), operand{rule: rules[i], flags: flagHasAccount | rules[i].ledgerFlag(), roster: s.keeper.roster.Load()})
 		}
 		if err := s.run(ctx, calls...); err != nil {
 			return nil, err
@@ -255,7 +256,7 @@ func (s *Store) reset(ctx context.Context, zone string, keys []ratelimit.Key, cu
 // operator's call sees that.
 func (s *Store) catchUp(ctx context.Context) {
 	s.tally(ctx)
-	_ = s.Flush(ctx) // the call that follows fails too
+	_ = cmp.Or(s.Flush(ctx), s.keeper.flush(ctx)) // the call that follows fails too
 }
 
 // keepUp tells the server what it lacks, regularly and when woken.

@@ -65,6 +65,23 @@ func (k keyspace) pattern(zone string) string {
 		strings.Repeat("?", keyLength) + ":" + globEscaper.Replace(zone)
 }
 
+// bucket is the inverse of name, for any text.
+func (k keyspace) bucket(name string) (b bucket, ok bool) {
+	zoneAt := len(k) + len(beforeTag) + tagLength + len(afterTag) + keyLength + len(":")
+	if len(name) < zoneAt {
+		return b, false
+	}
+	b.key, ok = k.key(name)
+	b.zone = name[zoneAt:]
+	return b, ok
+}
+
+// rosterName is that of the list of the nodes whose leases hold. Its 5 is the format.
+func (k keyspace) rosterName() string { return string(k) + "5:{nodes}" }
+
+// channel is where the script names the keys whose slots a waiting node may take.
+func (k keyspace) channel() string { return string(k) + "slots" }
+
 // hashTag returns the part of a name by which a sharded server places it.
 func hashTag(name string) string {
 	return name[strings.IndexByte(name, '{'):strings.IndexByte(name, '}')]

@@ -11,7 +11,7 @@ import (
 
 const ruleSize = 1 + 3*8
 
-var errKind = errors.New("redisstore: the limit must be a token bucket, a sliding window or a quota")
+var errKind = errors.New("redisstore: the limit is nil, or did not come from a constructor of package ratelimit")
 
 // A rule is a limit in the script's terms: a bucket refills count tokens per
 // period, a window is one period long, and periods are in microseconds. A quota
@@ -39,6 +39,7 @@ func ruleOf(limit *ratelimit.Limit) (rule, error) {
 		r.count, r.period = perMicrosecond(limit.Rate())
 	case ratelimit.KindSlidingWindow:
 		r.period = microseconds(limit.Window())
+	case ratelimit.KindInFlight:
 	case ratelimit.KindQuota:
 		period, _ := limit.Calendar()
 		r.count, r.period, r.offset = int64(period), min(microseconds(limit.Window()), maxExact-1), limit.Offset()
@@ -93,6 +94,8 @@ func (r rule) limit(timeZone string) (*ratelimit.Limit, error) {
 		return ratelimit.TokenBucket(r.count, period, r.size)
 	case ratelimit.KindSlidingWindow:
 		return ratelimit.SlidingWindow(r.size, period)
+	case ratelimit.KindInFlight:
+		return ratelimit.InFlight(r.size)
 	case ratelimit.KindQuota:
 		return shiftedQuota(r.size, ratelimit.Period(r.count), timeZone, r.offset)
 	default:

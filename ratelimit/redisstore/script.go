@@ -17,7 +17,7 @@ var luaFiles embed.FS
 // scriptSource joins the parts of the one script. Each uses those before it.
 func scriptSource() string {
 	var source []byte
-	for _, part := range []string{"format", "plain", "number", "kind", "notes", "terms", "ledger", "bucket", "window", "quota", "record", "decide", "main"} {
+	for _, part := range []string{"format", "plain", "number", "kind", "notes", "terms", "ledger", "bucket", "window", "quota", "slots", "pool", "record", "decide", "main"} {
 		source = append(source, luaFile(part)...)
 	}
 	return string(source)
@@ -47,6 +47,7 @@ const (
 	opAdd
 	opTerms
 	opAdjust
+	opReport
 )
 
 // The flags of a claim, and of its outcome, as the script numbers them.
@@ -97,6 +98,10 @@ type operand struct {
 	serial
 
 	account // sent only with flagHasAccount
+
+	// These are sent only for slots.
+	report
+	roster *roster
 }
 
 // isPlain reports whether a charge that fits needs nothing but the key's counts.
@@ -166,6 +171,9 @@ func (k keyspace) add(c *call, name string, o operand) {
 	}
 	if o.flags&flagHasAccount != 0 {
 		c.request = o.account.appendTo(c.request)
+	}
+	if o.rule.kind == ratelimit.KindInFlight {
+		c.request = o.roster.appendTo(appendNumbers(c.request, o.node, o.call, o.lowest, o.held))
 	}
 }
 

@@ -61,6 +61,13 @@ type Options struct {
 	// OnLoss is called when this Store finds that counts of quotas were lost.
 	OnLoss func(Loss)
 
+	// Leases keeps the slots that the process holds. Give one to let a later Store go on
+	// with them. The default ends with the Store.
+	Leases *Leases
+
+	// OnWarning is called with what makes the store work less well than it could.
+	OnWarning func(error)
+
 	// Clock replaces the server's clock, for tests. The server still expires keys
 	// by its own, so start this one well ahead of that. Timeouts are in real time.
 	Clock ratelimit.Clock
@@ -85,6 +92,10 @@ type Store struct {
 	woken   chan struct{} // has keepUp run before its time
 	// counting is set once a quota has been charged, and counted until that is marked.
 	counting, counted atomic.Bool
+
+	leases    *Leases
+	keeper    *keeper
+	onWarning func(error)
 
 	health   atomic.Pointer[health]
 	failures chan failure
@@ -122,23 +133,25 @@ func New(opts Options) (*Store, error) {
 		return nil, fmt.Errorf("redisstore: the prefix %q cannot hold braces, by which Cluster places keys", opts.Prefix)
 	}
 	s := &Store{
-		endpoint: e,
-		keys:     keyspace(cmp.Or(opts.Prefix, DefaultPrefix)),
-		timeout:  cmp.Or(opts.Timeout, DefaultTimeout),
-		onChange: opts.OnChange,
-		script:   valkey.NewLuaScript(scriptSource(), valkey.WithLoadSHA1(true)), // SHA-1 panics in FIPS mode
-		clock:    opts.Clock,
-		now:      time.Now,
-		backlog:  cmp.Or(opts.Backlog, new(Backlog)),
-		onLoss:   opts.OnLoss,
-		woken:    make(chan struct{}, 1),
-		failures: make(chan failure, 1),
-		settled:  make(chan struct{}),
+		endpoint:  e,
+		keys:      keyspace(cmp.Or(opts.Prefix, DefaultPrefix)),
+		timeout:   cmp.Or(opts.Timeout, DefaultTimeout),
+		onChange:  opts.OnChange,
+		script:    valkey.NewLuaScript(scriptSource(), valkey.WithLoadSHA1(true)), // SHA-1 panics in FIPS mode
+		clock:     opts.Clock,
+		now:       time.Now,
+		backlog:   cmp.Or(opts.Backlog, new(Backlog)),
+		onLoss:    opts.OnLoss,
+		leases:    cmp.Or(opts.Leases, new(Leases)),
+		onWarning: opts.OnWarning,
+		woken:     make(chan struct{}, 1),
+		failures:  make(chan failure, 1),
+		settled:   make(chan struct{}),
 	}
 	if s.clock != nil {
 		s.now = s.clock.Now
 	}
-	s.recent = newMemory(s.now)
+	s.recent, s.keeper = newMemory(s.now), newKeeper(s)
 	s.errTimeout = fmt.Errorf("redisstore: no answer within %v", s.timeout)
 	s.settle = sync.OnceFunc(func() { close(s.settled) })
 	s.ctx, s.stop = context.WithCancel(context.Background())
@@ -153,6 +166,7 @@ func (s *Store) Start() {
 	s.start.Do(func() {
 		s.running.Go(s.supervise)
 		s.running.Go(s.keepUp)
+		s.running.Go(s.keeper.run)
 	})
 }
 
@@ -196,12 +210,16 @@ func (s *Store) exchange(ctx context.Context, l *link, deadline time.Time, calls
 		err = firstError(calls)
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, errFormat) {
-		select {
-		case s.failures <- failure{err, deadline.Add(-s.timeout)}:
-		default:
-		}
+		s.noteFailure(err, deadline.Add(-s.timeout))
 	}
 	return err
+}
+
+func (s *Store) noteFailure(err error, began time.Time) {
+	select {
+	case s.failures <- failure{err, began}:
+	default:
+	}
 }
 
 // run is exchange for callers that need no say in the link or the deadline.

@@ -21,7 +21,7 @@ end
 
 -- adopt turns a record into one of another kind, and keeps what it used.
 local function adopt(record, limit)
-  local used = min(record.limit.kind.used(record, record.limit), MAX_SIZE)
+  local used = record.limit.kind ~= Slots and limit.kind ~= Slots and min(record.limit.kind.used(record, record.limit), MAX_SIZE) or 0
   record.limit, record.rewrite = limit, true
   limit.kind.clear(record)
   dropReservations(record)
@@ -39,6 +39,9 @@ end
 -- wait ahead of the claim.
 local function fit(claim, room)
   local record, limit, ahead, kind = claim.record, claim.limit, claim.ahead, claim.limit.kind
+  if kind == Slots then
+    return Slots.fit(record, claim, room, has(claim, DEFER))
+  end
   local used = kind.used(record, limit)
   if used + ahead <= room then
     return
@@ -136,6 +139,8 @@ local function take(claim, units)
   if limit.kind == Quota then
     Quota.add(record, limit, units, record.now, claim.plan)
     noteCharge(writerOf(claim), claim, record.stamp, units)
+  elseif limit.kind == Slots then
+    Slots.grant(record, claim, units)
   else
     limit.kind.charge(record, limit, units, has(claim, OPEN), claim.overdue)
   end
@@ -224,6 +229,9 @@ local function decide(claims, n, counted, pass)
         touch(record)
       end
     end
+    if claim.limit.kind == Slots and not Slots.enter(record, claim) then
+      return '' -- its node has given up waiting
+    end
     for j = 1, i - 1 do
       if claims[j].record == record and claims[j].ok then
         promised = promised + claims[j].units
@@ -236,6 +244,10 @@ local function decide(claims, n, counted, pass)
   for i = 1, n do
     local claim = claims[i]
     reply = reply .. (claim.ok and admit(claim, pass and claim.cost > 0) or refuse(claim, counted, pass))
+    if claim.limit.kind == Slots then
+      Slots.leave(claim.record, claim, claim.ok and pass)
+      touch(claim.record)
+    end
     if has(claim, HAS_ACCOUNT) then
       local counts = claim.ok and pass or not claim.ok and counted and not claim.deferred
       reply = reply .. thresholds(claim, counts and claim.cost > 0)

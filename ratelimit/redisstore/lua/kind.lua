@@ -13,6 +13,8 @@
 --   adjust(record, limit, by)  changes what is used, by no less than minus what is settled
 --   lifetime(record)  how long after its stamp the record is as good as new, and
 --                     how long that would be if it had used all of its limit
+--
+-- Slots are charged and settled in a way of their own: see slots.lua.
 local kinds = {}
 
 -- numbers decodes the doubles of a string, from a position to its end or to another.

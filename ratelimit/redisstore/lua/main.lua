@@ -5,7 +5,7 @@ local ADJUSTMENT_KEPT = 86400 * SECOND
 local DECIDE, JUDGE, CHECK = 1, 2, 3
 
 -- The other operations take one claim. They are made only if a call needs one.
-local operations
+local operations, sharePool
 local function defineOperations()
   -- isStale reports whether a reset has left nothing of an open charge to take back.
   local function isStale(record, claim, receipt)
@@ -107,11 +107,11 @@ local function defineOperations()
       dropReservations(record)
       notes.bans, notes.forgivenAt, notes.changed = 0, 0, notes.changed or notes.bans > 0
       touch(record)
-      if record.limit.kind ~= Quota then
+      if record.limit.kind ~= Quota and record.limit.kind ~= Slots then
         return forget(record, claim.limit)
       end
       record.bannedUntil, record.keptUntil, record.refusals = 0, 0, 0
-      if record.stamp >= Quota.periodStart(record, claim.limit, record.now) then -- the previous period stays
+      if record.limit.kind == Quota and record.stamp >= Quota.periodStart(record, claim.limit, record.now) then -- the previous period stays
         record.used = 0
       end
       if claim.limit.endless then -- so that it expires
@@ -121,6 +121,9 @@ local function defineOperations()
 
     [9] = function(record, claim) -- inspect
       local limit = claim.limit.kind == record.limit.kind and claim.limit or record.limit
+      if claim.limit.kind == Slots and limit.kind == Slots then
+        Slots.enter(record, claim)
+      end
       local ban, used, wait = banLeft(record), limit.kind.used(record, limit), 0
       local text = record.terms.text
       if text == '' and (not record.known or used == 0 and needed(record) + EXPIRY_STEP + SECOND < record.now) then
@@ -179,7 +182,7 @@ local function defineOperations()
       if record.limit.kind ~= limit.kind then
         adopt(record, limit)
       end
-      if previous == 0 then
+      if previous == 0 and limit.kind ~= Slots then
         limit.kind.adjust(record, limit, max(by, -settledUse(record, limit, limit.kind.used(record, limit))))
       elseif limit.kind == Quota then
         Quota.adjustPrevious(record, limit, by)
@@ -187,6 +190,24 @@ local function defineOperations()
       setLabel(record, claim.label)
       touch(record)
       return '+' .. thresholds(claim, previous == 0)
+    end,
+
+    [14] = function(record, claim) -- report what a node holds, how many more it wants, and any offer
+      if record.limit.kind ~= Slots or not Slots.enter(record, claim) then
+        return
+      end
+      touch(record)
+      local own = claim.holder
+      if claim.more ~= '' then
+        sharePool = sharePool or definePool()
+        return sharePool(record, claim, claim.more, claim.cost)
+      end
+      if claim.cost == 0 and own.wants > 0 and own.number == claim.call then
+        own.wants, own.turn, own.offer, claim.freed = 0, 0, '', true
+      end
+      if claim.freed then
+        Slots.tellOthers(record, own)
+      end
     end,
   }
 end
@@ -211,6 +232,9 @@ local function run(request, key)
     if has(claim, HAS_ACCOUNT) then
       claim.ceiling, claim.terms, claim.thresholds, position = unpack(ACCOUNT, request, position)
       nextKey, termsKey = nextKey + 1, KEYS[nextKey]
+    end
+    if claim.limit.kind == Slots then
+      claim.node, claim.call, claim.floor, claim.held, claim.deadBefore, claim.live, position = unpack(LEASES, request, position)
     end
     claim.record, key = open(KEYS[key], notesKey, ledgerKey, termsKey, claim.limit), nextKey
     if not claim.record then

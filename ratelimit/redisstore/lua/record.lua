@@ -4,7 +4,7 @@
 -- limits decodes each limit once, so equal limits are one table.
 setmetatable(limits, { __index = function(known, encoded)
   local kind, size, count, period = unpack(LIMIT, encoded)
-  if not kinds[kind].charge then
+  if not kinds[kind].used then
     kinds[kind].define()
   end
   local limit = {
