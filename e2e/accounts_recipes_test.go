@@ -78,7 +78,7 @@ func daysAgo(n int) time.Time {
 
 // fleetRecipeChecks holds, by title, the checks of the recipes that are for two nodes.
 var fleetRecipeChecks = map[string]func(*testing.T, fleet, *origin, *accountService){
-	"A paid API": checkPaidAPI, "Prepaid credit": checkPrepaidCredit, "An LLM gateway": checkLLMGateway,
+	"A paid API": checkPaidAPI, "Prepaid credit": checkPrepaidCredit, "An LLM gateway": checkLLMGateway, "Shared GPUs": checkSharedGPUs,
 }
 
 func checkPaidAPI(t *testing.T, f fleet, _ *origin, service *accountService) {

@@ -253,13 +253,14 @@ func checkCrawlers(t *testing.T, v visitor) {
 	expectBody(t, v.get("/static/absent.css"), "")
 }
 
-func checkSharedGPUs(t *testing.T, v visitor) {
+func checkSharedGPUs(t *testing.T, f fleet, o *origin, _ *accountService) {
+	v, other := visitor{f.clients[0], f.nodes[0], o}, visitor{f.clients[1], f.nodes[1], o}
 	v.expect("/v1/chat", 401)
 	batch := v.sending("Authorization", "batch")
 	jobs := []pending{batch.begin("/v1/?stall=first"), batch.begin("/v1/?stall=rest"), batch.begin("/v1/?stall=rest"), batch.begin("/v1/?stall=rest")}
 	v.origin.awaitArrivals(4)
 	jobs = append(jobs, batch.enqueue("gpus", "/v1/?stall=rest", strings.Fields(strings.Repeat("batch ", 16))...)...)
-	chat := v.sending("Authorization", "chat pro").enqueue("gpus", "/v1/?", "chat")
+	chat := other.sending("Authorization", "chat pro").enqueue("gpus", "/v1/?", "chat")
 	v.origin.release("first")
 	expectAll(chat, 200)
 	if order := v.origin.order(); !strings.HasPrefix(order, "chat") {

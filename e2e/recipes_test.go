@@ -153,7 +153,6 @@ var recipeChecks = map[string]func(t *testing.T, v visitor){
 
 	"Crawlers":                    checkCrawlers,
 	"A challenge only under load": checkChallengeUnderLoad,
-	"Shared GPUs":                 checkSharedGPUs,
 	"A fragile upstream":          checkFragileUpstream,
 
 	"Downloads and WebSockets": func(t *testing.T, v visitor) {

@@ -52,7 +52,7 @@ func expectState(t *testing.T, want capacity.State, tickets ...capacity.Ticket) 
 }
 
 func TestOptionsThatMakeNoSenseAreRefused(t *testing.T) {
-	for _, options := range []capacity.Options{{Capacity: -1}, {Wait: -1}, {Capacity: 4, MaxCapacity: 8}, {MinCapacity: 9, MaxCapacity: 8}} {
+	for _, options := range []capacity.Options{{Capacity: -1}, {Wait: -1}, {Shared: true}, {Capacity: 4, MaxCapacity: 8}, {MinCapacity: 9, MaxCapacity: 8}} {
 		if _, err := capacity.New(options, nil); err == nil {
 			t.Errorf("%+v was accepted", options)
 		}
@@ -236,5 +236,33 @@ func TestAdmittingAllocatesNothing(t *testing.T) {
 		ticket.Release(capacity.Answered)
 	}); n > 0 {
 		t.Errorf("%v allocations", n)
+	}
+}
+
+func TestASharedQueueStartsOnlyWhatItsCallerGrants(t *testing.T) {
+	clock := newClock()
+	q, free := newQueue(t, capacity.Options{Capacity: 2, Shared: true, Wait: time.Hour}, clock), 0
+	heavy, light := ask(q, named("heavy"), 3), ask(q, named("light"), 1)
+	expectState(t, capacity.Waiting, append(heavy, light...)...)
+	if _, passed := q.Try(named("late")); passed {
+		t.Error("a request passed those that wait")
+	}
+	flows, _ := q.Flows()
+	if len(flows) != 2 || flows[0].Waiting != 3 || !q.Grant(flows[1], func() { free++ }) || q.Grant(flows[1], nil) {
+		t.Fatalf("the flows are %+v", flows)
+	}
+	expectState(t, capacity.Granted, light...)
+	if light[0].Release(capacity.Answered); free != 1 {
+		t.Errorf("the slot was freed %d times", free)
+	}
+
+	for i := range 40 {
+		ask(q, capacity.Request{Key: address(uint32(i))}, 1)
+	}
+	if flows, _ = q.Flows(); len(flows) != 1 || !flows[0].IsAll || flows[0].Waiting != 43 || !q.Grant(flows[0], nil) {
+		t.Fatalf("the flows of many keys are %+v", flows)
+	}
+	if q.RefuseAll(); q.Stats().Waiting != 0 {
+		t.Errorf("requests still wait: %+v", q.Stats())
 	}
 }

@@ -197,3 +197,19 @@ func TestALargeWindowTakesBoundedWorkAndRoom(t *testing.T) {
 		t.Errorf("the value still has %d bytes", size)
 	}
 }
+
+func TestFormatFive(t *testing.T) {
+	const (
+		name  = "1:{0c207761}:AAAAAAAAAAAAAAAAwAACAQEg:streams"
+		value = "050300000000000008400000000000000000000000000000000000801c515ae82a4300000000000000000000000000000000000000000000000000" + // head
+			"0000000000000000000000000000000000000000" + // pool
+			"d2d7974763c4294300000000000008400000000000000040000000000000f03f00801c515ae82a43000000000000000000000000000000000000000000000000" + // a node that holds one slot
+			"100000000000000000000040000000000000f03f00000000" // and was granted another
+	)
+	server, key := redistest.Start(t, redistest.Options{}), ratelimit.NetworkKey(netip.MustParseAddr("192.0.2.1"), 32)
+	r := newInRedis(t, server.URL())
+	c := claim("streams", key, must(ratelimit.InFlight(3)), 1)
+	server.Do("SET", string(r.store.keys)+name, string(must(hex.DecodeString(value))))
+	equal(t, "the third slot", decide(t, r.store, c).OK, true)
+	equal(t, "a fourth", decide(t, r.store, c).OK, false)
+}
