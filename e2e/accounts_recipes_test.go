@@ -13,7 +13,8 @@ import (
 )
 
 // An accountService authenticates for forward_auth. A token is an account and its plan.
-// Its front page is an origin for a browser to call from, and it takes webhooks.
+// Its front page is an origin for a browser to call from, it takes webhooks, and it
+// lists the ranges of a CDN.
 type accountService struct {
 	addr string
 
@@ -50,6 +51,11 @@ func (a *accountService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "<!doctype html>Accounts")
 	case r.URL.Path == "/warn":
 		a.webhooks = append(a.webhooks, r.FormValue("account")+" "+r.FormValue("threshold"))
+	case r.URL.Path == "/overload":
+		a.webhooks = append(a.webhooks, r.FormValue("zone")+" "+r.FormValue("endpoint"))
+	case r.URL.Path == "/ips-v4":
+		fmt.Fprintln(w, "127.0.0.1/32")
+	case r.URL.Path == "/ips-v6":
 	case account == "" || r.URL.Path != "/verify":
 		w.WriteHeader(http.StatusUnauthorized)
 	default:
@@ -76,9 +82,11 @@ func daysAgo(n int) time.Time {
 	return date.AddDate(0, 0, -max(date.Day()-28, 0))
 }
 
-// fleetRecipeChecks holds, by title, the checks of the recipes that are for two nodes.
+// fleetRecipeChecks holds, by title, the checks of the recipes that are for two nodes, or
+// need the account service.
 var fleetRecipeChecks = map[string]func(*testing.T, fleet, *origin, *accountService){
 	"A paid API": checkPaidAPI, "Prepaid credit": checkPrepaidCredit, "An LLM gateway": checkLLMGateway, "Shared GPUs": checkSharedGPUs,
+	"A webhook or a firewall": checkWebhookAndFirewall,
 }
 
 func checkPaidAPI(t *testing.T, f fleet, _ *origin, service *accountService) {

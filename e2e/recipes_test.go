@@ -23,9 +23,24 @@ var (
 	onLoopback = strings.NewReplacer(
 		"example.com {", "http://127.0.0.1:{$PORT} {", "localhost:8080", "{$ORIGIN}", "localhost:9091", "{$ACCOUNTS}",
 		"localhost:8923", "{$ACCOUNTS}", "root /srv", "root {$DIR}", "198.51.100.0/24", "127.0.0.1/32",
-		"https://app.example.com", "http://{$ACCOUNTS}", "localhost:50051", "{$GRPC}",
+		"https://app.example.com", "http://{$ACCOUNTS}", "localhost:50051", "{$GRPC}", "localhost:9000", "{$FASTCGI}",
+		"https://www.cloudflare.com", "http://{$ACCOUNTS}", "/etc/caddy", "{$DIR}", "sudo fail2ban-client", "{$DIR}/fail2ban-client",
 	)
 )
+
+// configOf returns the one Caddyfile of a recipe, for the test's own ports and files.
+func configOf(t *testing.T, recipe string) string {
+	t.Helper()
+	configs := recipeConfig.FindAllStringSubmatch(recipe, -1)
+	if len(configs) != 1 {
+		t.Fatal("a recipe needs one Caddyfile")
+	}
+	config := onLoopback.Replace(passwordHash.ReplaceAllLiteralString(configs[0][1], secretHash))
+	if strings.Contains(config, ".com") || strings.Contains(config, "localhost") || strings.Contains(config, "sudo") {
+		t.Fatalf("an address or a command is not the test's own:\n%s", config)
+	}
+	return config
+}
 
 func TestRecipes(t *testing.T) {
 	t.Parallel()
@@ -37,16 +52,15 @@ func TestRecipes(t *testing.T) {
 		title, _, _ := strings.Cut(section, "\n")
 		t.Run(title, func(t *testing.T) {
 			t.Parallel()
-			configs := recipeConfig.FindAllStringSubmatch(section, -1)
-			if recipeChecks[title] == nil && fleetRecipeChecks[title] == nil || len(configs) != 1 {
-				t.Fatal("a recipe needs one Caddyfile and a check")
+			if recipeChecks[title] == nil && fleetRecipeChecks[title] == nil {
+				t.Fatal("a recipe needs a check")
 			}
-			config := onLoopback.Replace(passwordHash.ReplaceAllLiteralString(configs[0][1], secretHash))
-			if strings.Contains(config, "example.com") || strings.Contains(config, "localhost") {
-				t.Fatalf("an address is not the test's own:\n%s", config)
-			}
+			config := configOf(t, section)
 			o, service := newModel(t), newAccountService(t)
 			env := []string{"ORIGIN=" + o.addr, "ACCOUNTS=" + service.addr}
+			if strings.Contains(config, "{$FASTCGI}") {
+				env = append(env, "FASTCGI="+o.listenForFastCGI())
+			}
 			if strings.Contains(config, "{$GRPC}") {
 				config, env = "{\n"+allowH2C+"}\n"+config, append(env, "GRPC="+newGRPCOrigin(t))
 			}
@@ -91,6 +105,12 @@ func (c client) expectAbout(n int, refill time.Duration) (refusal response) {
 
 // recipeChecks holds, by title, a check of what each recipe says.
 var recipeChecks = map[string]func(t *testing.T, v visitor){
+	"MediaWiki": checkMediaWiki,
+	"WordPress": checkWordPress,
+	"Forgejo":   checkForgejo,
+
+	"Addresses that refresh themselves": checkRefreshingAddresses,
+
 	"A login form":         checkLoginForm,
 	"Basic authentication": checkBasicAuthentication,
 	"Scanners":             checkScanners,
