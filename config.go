@@ -6,6 +6,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/rate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/syntax"
 )
 
@@ -279,7 +280,24 @@ func (d *Distributed) UnmarshalJSON(data []byte) error {
 // UnmarshalJSON implements json.Unmarshaler.
 func (z *Zone) UnmarshalJSON(data []byte) error {
 	type fields Zone
-	return syntax.DecodeJSON(data, (*fields)(z))
+	if err := syntax.DecodeJSON(data, (*fields)(z)); err != nil || z.Cost != "llm_price" {
+		return err
+	}
+	// An integer of money is millionths, also in the fields that take text.
+	var integers struct {
+		Overage int64
+		Plans   map[string]struct{ Quota int64 }
+	}
+	_ = json.Unmarshal(data, &integers) // which leaves out what is no integer
+	if integers.Overage > 0 {
+		z.Overage = Text(rate.FormatMoney(integers.Overage))
+	}
+	for name, plan := range integers.Plans {
+		if plan.Quota > 0 {
+			z.Plans[name].Quota = Text(rate.FormatMoney(plan.Quota))
+		}
+	}
+	return nil
 }
 
 // UnmarshalJSON implements json.Unmarshaler.

@@ -142,3 +142,11 @@ func TestValidateStartsNothing(t *testing.T) {
 		t.Error("the zones went live")
 	}
 }
+
+func TestAnIntegerOfMoneyInJSONIsMillionths(t *testing.T) {
+	var z Zone
+	err := json.Unmarshal([]byte(`{"cost": "llm_price", "overage": 1500000, "plans": {"a": {"quota": "7"}, "b": {"quota": 2500000}, "c": {"quota": 0.5}}}`), &z)
+	if got := [...]Text{z.Overage, z.Plans["a"].Quota, z.Plans["b"].Quota, z.Plans["c"].Quota}; err != nil || got != [...]Text{"1.50", "7", "2.50", "0.5"} {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

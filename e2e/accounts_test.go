@@ -150,6 +150,21 @@ func TestAccountsThroughAnOutage(t *testing.T) {
 	eventually(t, "both thresholds", func() bool { return len(s.logs("quota threshold reached")) == 2 })
 }
 
+func TestAdjustRebuildsAnAccount(t *testing.T) {
+	onEachQuotaStore(t, func(t *testing.T, s *server, config func(string, string) string) {
+		s.run(config("", costZone("api", "show_keys; quota 10/year; limit_from {query.limit}; period_start {query.since}; notify 80%")+"respond ok"))
+		since := daysAgo(3)
+		s.operate("adjust", "api", "acme", "--by", "500", "--limit-from", "1000", "--period-start", since.Format(time.DateOnly))
+		expectRows(t, s.export("api"), since, "acme|500|1000|")
+		s.operate("adjust", "api", "bare", "--by", "500")
+		if _, err := s.caddy("rate-limit", "adjust", "api", "new", "--by", "1", "--period-start", "soon"); err == nil || !strings.Contains(err.Error(), "is no date") {
+			t.Errorf("a bad billing day gave %v", err)
+		}
+		s.client().expect("/api?user=bare&limit=600", 200)
+		expectSame(t, "the limit of the first warning", s.awaitLog("quota threshold reached").number("limit"), 600)
+	})
+}
+
 func TestAdjust(t *testing.T) {
 	onEachQuotaStore(t, func(t *testing.T, s *server, config func(string, string) string) {
 		running := config("", costZone("calls", "show_keys; quota 10/year")+costZone("slots", "concurrent 1")+costZone("rate", "show_keys; rate 10r/d")+
@@ -212,12 +227,12 @@ func TestAHeaderThatAClientCanSetGetsAWarning(t *testing.T) {
 		"request_header /matched -X-Matched\nrequest_header /other -X-Unmatched\ninvoke auth\n"+
 		"handle /a {\nrequest_header -X-Handled\n}\nforward_auth /some 127.0.0.1:1 {\nuri /\ncopy_headers X-Copied\n}\n"+
 		zone("deleted")+zone("wildcard")+zone("set")+zone("added")+zone("matched")+zone("unmatched")+zone("invoked")+zone("handled")+zone("copied")+zone("late")+
-		"request_header -X-Late\n"+costZone("query", "rate 1r/s; limit_from {query.limit}")+"}"))
+		"request_header /rewritten -X-Rewritten\nuri strip_prefix /v1\n"+zone("rewritten")+"request_header -X-Late\n"+costZone("query", "rate 1r/s; limit_from {query.limit}")+"}"))
 	s.stop()
 	for _, name := range []string{"deleted", "wildcard", "set", "matched", "invoked"} {
 		s.expectWarning(name, "")
 	}
-	for _, name := range []string{"early", "added", "unmatched", "handled", "copied", "late"} {
+	for _, name := range []string{"early", "added", "unmatched", "handled", "copied", "late", "rewritten"} {
 		s.expectWarning(name, `put "request_header -X-`)
 	}
 	s.expectWarning("query", "a client can choose its own terms")

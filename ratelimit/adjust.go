@@ -8,7 +8,7 @@ const adjustmentKept = day
 // An Adjustment is an operator's change to what a key has used.
 type Adjustment struct {
 	Key Key
-	// Limit is the one in force for the key. A known key keeps its own size and offset.
+	// Limit is the one in force for the key. A known key keeps its own size and periods.
 	Limit *Limit
 	// By is added to what the key has used. It takes back no more than is settled.
 	By int64
@@ -17,7 +17,7 @@ type Adjustment struct {
 	// ID, if set, keeps the key from taking another adjustment with this ID for a day.
 	ID string
 
-	// Label is as in a [Demand]. Of Account, only the thresholds matter.
+	// Label is as in a [Demand]. Of Account, the thresholds matter, and the Terms if the key has none.
 	Label   string
 	Account *Account
 }
@@ -32,7 +32,9 @@ func (t *Table) Adjust(a Adjustment) (isNew bool) {
 		return false
 	}
 	s.adopt(e, a.Limit)
-	s.keepLabel(e, a.Label)
+	if s.keepLabel(e, a.Label); s.accountOf(e).terms == "" {
+		s.keepTerms(e, &Demand{Account: a.Account})
+	}
 	switch by, kind := min(max(a.By, -MaxSize), MaxSize), a.Limit.algorithm(); {
 	case !a.Previous:
 		kind.adjust(s, e, a.Limit, max(by, -kind.settled(s, e, a.Limit)))

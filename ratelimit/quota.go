@@ -34,7 +34,7 @@ func (l *Limit) Calendar() (period Period, timeZone string) {
 // calendar: see [Period.Offset]. A period that begins on a day which a month lacks begins
 // on that month's last. Other kinds of limit are returned as they are.
 //
-// A key that is charged under another offset takes the use of its current period with
+// A key that is charged under another offset or period takes the use of its current period with
 // it. Its previous period stays as it ended.
 func (l *Limit) Shifted(offset time.Duration) *Limit {
 	if l.calendar == nil {
@@ -55,9 +55,9 @@ func (l *Limit) Offset() time.Duration {
 
 func (l *Limit) isLifetime() bool { return l.calendar != nil && l.calendar.period == Lifetime }
 
-// shiftsFrom reports whether a key that goes from the other limit to l changes its offset.
+// shiftsFrom reports whether a key that goes from the other limit to l gets other periods.
 func (l *Limit) shiftsFrom(other *Limit) bool {
-	return l.calendar != nil && other.calendar != nil && (l.count != other.count || l.count != 0 && l.period != other.period)
+	return l.calendar != nil && other.calendar != nil && (l.count != other.count || l.period != other.period)
 }
 
 // Span returns the period of a quota that holds t, in the quota's time zone. It
@@ -141,7 +141,7 @@ func (s *shard) spanAt(second int64, limit *Limit) span {
 }
 
 // counted returns the time whose charges are in one of e's periods and in the one
-// before. That is the period itself, unless e has brought its use from another offset.
+// before. That is the period itself, unless e has brought its use from other periods.
 func (s *shard) counted(e *entry, period span) span {
 	if moved := s.accountOf(e).moved; moved.end == period.end {
 		return moved
@@ -149,7 +149,7 @@ func (s *shard) counted(e *entry, period span) span {
 	return period
 }
 
-// inOwnPeriods returns a limit of the given one's size, with e's offset.
+// inOwnPeriods returns a limit of the given one's size, with e's period and offset.
 func (s *shard) inOwnPeriods(e *entry, limit *Limit) Limit {
 	if own := *s.limitOf(e); limit.shiftsFrom(&own) {
 		own.size = limit.size
@@ -297,10 +297,10 @@ func (quota) holds(rec record) bool { return len(rec.marks) == 0 }
 // describePeriods completes the status of a key under a quota.
 func (s *shard) describePeriods(status *Status, e *entry, limit *Limit) {
 	a, period := s.balanceAt(s.wall(), e, limit)
-	if status.Plan = s.termsOf(e).plan; limit.isLifetime() {
-		return
+	if status.Plan = s.termsOf(e).plan; !limit.isLifetime() {
+		status.PeriodStart = time.Unix(period.start, 0).UTC()
 	}
-	if status.PeriodStart = time.Unix(period.start, 0).UTC(); a.previous > 0 {
+	if a.previous > 0 && s.counted(e, period).previous > 0 {
 		status.PreviousStart = time.Unix(s.counted(e, period).previous, 0).UTC()
 		previous := s.previousAllowance(e, period)
 		status.Previous, status.PreviousSize, status.PreviousPlan = a.previous, previous.size, previous.plan

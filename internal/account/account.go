@@ -26,7 +26,8 @@ func ValuesIn(stored string) (v Values) {
 	return v
 }
 
-func (v Values) stored() string { return strings.TrimSuffix(v.Limit+"\n"+v.Start, "\n") }
+// Stored is the inverse of [ValuesIn].
+func (v Values) Stored() string { return strings.TrimSuffix(v.Limit+"\n"+v.Start, "\n") }
 
 // A Base is the limit that a key has if its account gives none.
 type Base struct {
@@ -103,7 +104,7 @@ func (r *Rules) Read(v Values, base Base) *Terms {
 			good.Start = text
 		}
 	}
-	if t.Account.Terms = strings.Clone(good.stored()); t.Limit != nil {
+	if t.Account.Terms = strings.Clone(good.Stored()); t.Limit != nil {
 		t.Account.Overage = r.Overage.Beyond(t.Limit.Size())
 	}
 	return t

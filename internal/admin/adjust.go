@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/operate"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
@@ -31,6 +32,10 @@ type AdjustRequest struct {
 	By       json.RawMessage `json:"by"`
 	Previous bool            `json:"previous,omitempty"`
 	ID       string          `json:"id,omitempty"`
+
+	// These are the terms of a key that the zone has none of, as after a loss.
+	LimitFrom   string `json:"limit_from,omitempty"`
+	PeriodStart string `json:"period_start,omitempty"`
 }
 
 // An Adjusted is where a key stands after an adjustment.
@@ -115,5 +120,5 @@ func (req *AdjustRequest) resolve(ctx context.Context) (a operate.Adjustment, er
 	if err != nil {
 		return a, err
 	}
-	return target.Adjustment(ctx, req.Key, by, req.Previous, req.ID)
+	return target.Adjustment(ctx, req.Key, operate.Change{By: by, Previous: req.Previous, ID: req.ID, Terms: account.Values{Limit: req.LimitFrom, Start: req.PeriodStart}})
 }

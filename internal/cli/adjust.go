@@ -27,6 +27,8 @@ func adjustCommand() *cobra.Command {
 	cmd.Flags().StringVar(&by, "by", "", "The change, written as the zone's limit is: +100, -1.50 or -4GB")
 	cmd.Flags().BoolVar(&req.Previous, "previous", false, "Change the period before the current one; only for a quota")
 	cmd.Flags().StringVar(&req.ID, "id", "", "Name of this change; another with that name changes nothing for a day")
+	cmd.Flags().StringVar(&req.LimitFrom, "limit-from", "", "The key's own limit, if the zone has lost it")
+	cmd.Flags().StringVar(&req.PeriodStart, "period-start", "", "The key's billing day, if the zone has lost it")
 	return cmd
 }
 

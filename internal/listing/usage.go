@@ -36,7 +36,8 @@ type Usage struct {
 func Usages(ctx context.Context, zones []*zone.Zone, previous bool) iter.Seq2[Usage, error] {
 	return func(yield func(Usage, error) bool) {
 		for _, z := range zones {
-			if previous && !z.HasPeriods() {
+			keysMayRenew := z.IsQuota() && (z.Accounts.ReadsRequests() || z.Plans != nil)
+			if previous && !z.HasPeriods() && !keysMayRenew {
 				yield(Usage{}, ErrNoQuota)
 				return
 			}

@@ -1,12 +1,14 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/caddyratelimit/caddy-ratelimit/internal/account"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/listing"
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
@@ -43,9 +45,18 @@ type Adjustment struct {
 	ratelimit.Adjustment
 }
 
+// A Change is an adjustment as an operator gives it.
+type Change struct {
+	By       Amount
+	Previous bool
+	ID       string
+	// Terms are for a key that the zone has none of, as after a loss.
+	Terms account.Values
+}
+
 // Adjustment checks a change to the target, which was found by text. It is for the key
 // that [Target.Inspect] shows, so that nothing is counted twice.
-func (t Target) Adjustment(ctx context.Context, text string, by Amount, previous bool, id string) (Adjustment, error) {
+func (t Target) Adjustment(ctx context.Context, text string, c Change) (Adjustment, error) {
 	t = slices.DeleteFunc(slices.Clone(t), func(b targetBucket) bool {
 		return b.zone.Kind() == zone.KindConcurrent || b.zone.Kind() == zone.KindBandwidth
 	})
@@ -57,15 +68,15 @@ func (t Target) Adjustment(ctx context.Context, text string, by Amount, previous
 		return Adjustment{}, err
 	}
 	z := b.zone
-	a := Adjustment{z, ratelimit.Adjustment{Key: b.key, Limit: row.Status.Limit, Previous: previous, ID: id}}
-	if a.By, err = by.in(z); err != nil {
+	a := Adjustment{z, ratelimit.Adjustment{Key: b.key, Limit: row.Status.Limit, Previous: c.Previous, ID: c.ID}}
+	if a.By, err = c.By.in(z); err != nil {
 		return a, fmt.Errorf("%w: %w", ErrBadAdjustment, err)
 	}
-	if previous && (!z.IsQuota() || a.Limit.Window() == ratelimit.Never) {
-		return a, fmt.Errorf("%w: %w", ErrBadAdjustment, listing.ErrNoQuota)
+	if err := a.takeTerms(row.Status, c.Terms); err != nil {
+		return a, fmt.Errorf("%w: %w", ErrBadAdjustment, err)
 	}
-	if terms := z.Terms(&row.Status); terms.Limit != nil {
-		a.Account = &terms.Account
+	if c.Previous && (!z.IsQuota() || a.Limit.Window() == ratelimit.Never && row.Status.Previous == 0) {
+		return a, fmt.Errorf("%w: %w", ErrBadAdjustment, listing.ErrNoQuota)
 	}
 	if a.Label = row.Status.Label; !z.Public() {
 		a.Label = ""
@@ -73,6 +84,28 @@ func (t Target) Adjustment(ctx context.Context, text string, by Amount, previous
 		a.Label = z.Keys.Label([]string{text})
 	}
 	return a, nil
+}
+
+// takeTerms gives the adjustment the key's terms, or else the given ones.
+func (a *Adjustment) takeTerms(status ratelimit.Status, given account.Values) error {
+	z := a.zone
+	if given.Limit != "" && (z.Accounts == nil || z.Accounts.LimitFrom == "") || given.Start != "" && (z.Accounts == nil || z.Accounts.PeriodStart == "") {
+		return errors.New("limit_from and period_start apply only in a zone that has that option")
+	}
+	status.Terms = cmp.Or(status.Terms, given.Stored())
+	terms := z.Terms(&status)
+	if err := cmp.Or(terms.BadLimit, terms.BadStart); err != nil && given != (account.Values{}) {
+		return err
+	}
+	if terms.Limit == nil {
+		return nil
+	}
+	if a.Account = &terms.Account; status.Terms != "" {
+		a.Limit = terms.Limit
+	} else if z.Accounts.ReadsRequests() && status.Used == 0 {
+		terms.Account.Thresholds = nil // they wait for a request, which brings the key's limit
+	}
+	return nil
 }
 
 // Make returns where the key stands afterwards. isNew is false if an adjustment with the

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 )
 
 // Guarded returns the directives that no request reaches with a header as its client sent
@@ -28,6 +29,7 @@ type guard[D comparable] struct {
 	directiveOf func(caddyhttp.MiddlewareHandler) D
 	guarded     map[D]bool
 	invokes     []string // the named routes that the walk is in
+	rewrites    int      // how many the walk has passed
 }
 
 // A state is what is known of the header at one point of the routes.
@@ -35,7 +37,13 @@ type state struct {
 	// safe says that no request gets here with the client's value.
 	safe bool
 	// safeUnder lists the matchers whose requests are safe.
-	safeUnder []caddyhttp.MatcherSets
+	safeUnder []condition
+}
+
+// A condition is matchers, which pick the same requests until the next rewrite.
+type condition struct {
+	matchers caddyhttp.MatcherSets
+	rewrites int
 }
 
 // The next three methods return the state after their argument.
@@ -48,8 +56,8 @@ func (g *guard[D]) routes(routes caddyhttp.RouteList, s state) state {
 }
 
 func (g *guard[D]) route(route *caddyhttp.Route, before state) state {
-	s := before
-	s.safe = s.safe || slices.ContainsFunc(s.safeUnder, func(m caddyhttp.MatcherSets) bool { return reflect.DeepEqual(m, route.MatcherSets) })
+	s, own := before, condition{route.MatcherSets, g.rewrites}
+	s.safe = s.safe || slices.ContainsFunc(s.safeUnder, func(c condition) bool { return reflect.DeepEqual(c, own) })
 	for _, handler := range route.Handlers {
 		s = g.handler(handler, s)
 	}
@@ -58,7 +66,7 @@ func (g *guard[D]) route(route *caddyhttp.Route, before state) state {
 	case len(route.MatcherSets) == 0:
 		return s
 	case s.safe && !before.safe:
-		before.safeUnder = append(slices.Clip(before.safeUnder), route.MatcherSets)
+		before.safeUnder = append(slices.Clip(before.safeUnder), own)
 	}
 	return before
 }
@@ -67,6 +75,8 @@ func (g *guard[D]) handler(handler caddyhttp.MiddlewareHandler, s state) state {
 	switch h := handler.(type) {
 	case *headers.Handler:
 		s.safe = s.safe || g.replaces(h.Request)
+	case *rewrite.Rewrite:
+		g.rewrites++
 	case *caddyhttp.Subroute:
 		return g.routes(h.Routes, s)
 	case *caddyhttp.Invoke:

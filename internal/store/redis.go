@@ -18,7 +18,7 @@ type Redis struct{ Client *redisstore.Store }
 type redisClaim = redisstore.Claim
 
 func copyOf(c *Claim) redisClaim {
-	return redisClaim{Zone: c.Counts.Name, Demand: c.Demand, Wake: c.Counts.Wake, Line: c.Line}
+	return redisClaim{Zone: c.Counts.Name, Demand: c.Demand, Waiters: c.Counts.Waiters, Line: c.Line}
 }
 
 // ask has the client decide copies of the claims, and takes over their outcomes.

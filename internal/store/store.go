@@ -85,9 +85,10 @@ type Counts struct {
 	// Limit returns the limit to list a key under, given the one that it was last
 	// charged under, or nil.
 	Limit func(last *ratelimit.Limit) *ratelimit.Limit
-	// Wake has the requests that wait for a key's slots ask again, and reports whether there
-	// are any. It may be nil.
-	Wake func(ratelimit.Key) bool
+	// Waiters are the requests that wait for slots. It may be nil.
+	Waiters interface {
+		Wake(ratelimit.Key) (waits bool)
+	}
 	// Failures counts the calls that Redis did not answer.
 	Failures *atomic.Int64
 	// LastSeen is what Redis last said of the keys. It may be nil.

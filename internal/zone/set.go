@@ -113,7 +113,7 @@ func (s *Set) addLocked(zones, earlier []*Zone) (unpaired []*Zone) {
 		}
 		z.notePlans()
 		z.Counts.Table, z.Counts.Limit, z.Counts.Failures = z.table, z.limitFor, &z.Totals.RedisErrors
-		z.Counts.LastSeen, z.Counts.Wake = &z.lastSeen, z.Queue.Wake
+		z.Counts.LastSeen, z.Counts.Waiters = &z.lastSeen, &z.Queue
 		if z.Pool != nil {
 			z.Pool.Queue = z.Slots.Queue
 		}

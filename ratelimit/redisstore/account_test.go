@@ -93,6 +93,25 @@ var accountScenarios = map[string]func(steps){
 		settle(0, 20)
 		s.periods("21 from Jan 11")
 	},
+	"a limit with another period takes the current use along, and leaves the previous period": func(s steps) {
+		s.allowed(claim("z", customer, quotaOf(10, ratelimit.Day), 8))
+		s.advance(day)
+		s.allowed(claim("z", customer, quotaOf(10, ratelimit.Lifetime), 9))
+		s.periods("9 from Jan 1, 8 from Jan 1")
+		s.advance(40 * day)
+		s.denied(claim("z", customer, quotaOf(5, ratelimit.Hour), 1), time.Hour)
+		s.denied(claim("z", customer, quotaOf(10, ratelimit.Lifetime), 2), ratelimit.Never)
+		s.allowed(claim("z", customer, monthly, 1))
+		s.periods("10 from Feb 1, 8 from Jan 1")
+	},
+	"an adjustment gives its terms only to a key that has none": func(s steps) {
+		s.denied(withAccount(monthly, 1, ratelimit.Account{Suspended: true}), ratelimit.Never)
+		for _, terms := range []string{"first", "second"} {
+			s.adjust("z", ratelimit.Adjustment{Key: numbered(1), Limit: monthFrom(15), By: 3, Account: &ratelimit.Account{Terms: terms}})
+		}
+		status, _ := s.inspect("z", numbered(1), always(monthly))
+		equal(s.T, "the key", fmt.Sprint(status.Terms, " ", status.Used, " ", status.PeriodStart.Day()), "first 6 15")
+	},
 	"a reset leaves a key its billing day": func(s steps) {
 		s.allowed(claim("z", customer, monthFrom(10), 5))
 		s.advance(10 * day)
@@ -208,6 +227,9 @@ func TestAnyAccountHistoryAgreesWithMemory(t *testing.T) {
 		length := min(quotaOf(1, period).Window(), 90*day)
 		offset, heard := time.Duration(0), map[ratelimit.Threshold]int{}
 		for range 200 {
+			if w.r.IntN(40) == 0 {
+				period = pick(w.r, ratelimit.Hour, ratelimit.Day, ratelimit.Month, ratelimit.Lifetime)
+			}
 			if w.r.IntN(12) == 0 {
 				offset = time.Duration(w.r.Int64N(int64(length))) * pick[time.Duration](w.r, 0, 1, 1)
 			}
@@ -277,4 +299,32 @@ func TestAThresholdIsReportedIfTheReplyThatHadItWasLost(t *testing.T) {
 	noError(t, r.store.deliver(t.Context(), settlement))
 	l.expect(t, "80% 90/100 Jan 1")
 	steps{t, r}.uses(90, 0)
+}
+
+func TestTermsThatComeInAnOutageReachTheServerIfTheyAreTheLatest(t *testing.T) {
+	r := newInRedis(t, redistest.Start(t, redistest.Options{}).URL())
+	s, began := steps{t, r}, r.clock.Now()
+	add := func(limit *ratelimit.Limit, terms string, at time.Time) {
+		t.Helper()
+		var saved Backlog
+		unstarted(t, Options{URL: "redis://127.0.0.1:1", Backlog: &saved}).Add("z", withAccount(limit, 3, ratelimit.Account{Terms: terms}).Demand, at)
+		noError(t, r.store.backlog.UnmarshalJSON(must(saved.MarshalJSON())))
+		noError(t, r.store.Flush(t.Context()))
+	}
+	expect := func(periods, terms string) {
+		t.Helper()
+		status, _ := s.inspect("z", customer, always(monthly))
+		s.periods(periods)
+		equal(t, "the terms", status.Terms, terms)
+	}
+	cancel := r.store.correction(opCancel, new(claim("z", customer, monthFrom(15), 1)))
+	cancel.serial = r.store.backlog.begin(cancel.bucket)
+	noError(t, r.store.deliver(t.Context(), cancel))
+	add(monthFrom(15), "first", began)
+	expect("3 from Dec 15", "first")
+	s.advance(time.Hour)
+	add(monthFrom(20), "newer", r.clock.Now())
+	expect("6 from Dec 20", "newer")
+	add(monthFrom(25), "older", began)
+	expect("9 from Dec 20", "newer")
 }

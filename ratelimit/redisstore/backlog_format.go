@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -26,6 +27,7 @@ type savedCorrection struct {
 	Zone  string     `json:"zone"`
 	Key   []byte     `json:"key"`
 	Quota savedQuota `json:"quota"`
+	Terms string     `json:"terms,omitempty"` // of its account
 }
 
 type savedQuota struct {
@@ -43,7 +45,7 @@ func (b *Backlog) MarshalJSON() ([]byte, error) {
 		if quota.Period, quota.TimeZone = c.limit.Calendar(); quota.Offset != 0 || quota.Period == ratelimit.Lifetime {
 			saved.Format = backlogFormat
 		}
-		saved.Corrections = append(saved.Corrections, savedCorrection{*c, c.zone, key[:], quota})
+		saved.Corrections = append(saved.Corrections, savedCorrection{*c, c.zone, key[:], quota, cmp.Or(c.account, new(ratelimit.Account)).Terms})
 	}
 	b.mu.Lock()
 	saved.Marks, saved.Losses = maps.Clone(b.marks), slices.Clone(b.losses)
@@ -90,6 +92,9 @@ func (c *savedCorrection) complete() (err error) {
 		return err
 	}
 	c.zone, c.Plan, c.Label = c.Zone, cutLabel(c.Plan), cutLabel(c.Label)
+	if c.Terms != "" {
+		c.account = &ratelimit.Account{Terms: c.Terms}
+	}
 	c.key, err = ratelimit.KeyFromBytes(c.Key)
 	return err
 }

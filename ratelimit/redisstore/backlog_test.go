@@ -109,7 +109,7 @@ func TestALedgerStaysSmall(t *testing.T) {
 	for range 20 {
 		r.decide(claim("z", customer, monthly, 1))
 	}
-	equal(t, "bytes with one writer", size(), "95")
+	equal(t, "bytes with one writer", size(), "241")
 	for range 10 {
 		r.advance(2 * day)
 		r.store.backlog.mu.Lock()
@@ -117,5 +117,5 @@ func TestALedgerStaysSmall(t *testing.T) {
 		r.store.backlog.mu.Unlock()
 		r.decide(claim("z", customer, monthly, 1))
 	}
-	equal(t, "bytes with four", size(), "275")
+	equal(t, "bytes with four", size(), "421")
 }

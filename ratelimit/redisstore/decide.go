@@ -19,10 +19,8 @@ type Claim struct {
 	// Delay is how long a Queued claim must sleep before it passes.
 	Delay time.Duration
 
-	// Wake is for a claim on an in-flight limit that may be deferred. It is called when the
-	// key may have a slot, and reports whether any request still waits. It must not block,
-	// or use the store.
-	Wake func(ratelimit.Key) (waits bool)
+	// Waiters is for a claim on an in-flight limit that may be deferred.
+	Waiters Waiters
 	// Line makes the key's slots a pool: see [Store.Offer].
 	Line Line
 

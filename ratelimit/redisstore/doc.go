@@ -9,7 +9,7 @@
 //
 // What a process holds under in-flight limits is its [Leases]. It renews them all with
 // one call a second, and those of a process that dies are free within 15 s. A claim on
-// slots never queues on the server: set Defer, and ask again when [Claim.Wake] is called.
+// slots never queues on the server: set Defer, and ask again when its [Waiters] are woken.
 //
 // # Precision
 //

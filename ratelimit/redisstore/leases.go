@@ -23,6 +23,13 @@ type Leases struct {
 	left       bool // it holds nothing from now on
 }
 
+// Waiters are the requests of a process that wait for slots.
+type Waiters interface {
+	// Wake is called when a key may have a slot, and reports whether any request still waits
+	// for one. It must not block, or use the store.
+	Wake(ratelimit.Key) (waits bool)
+}
+
 // A holding is what a process has of one key's slots.
 type holding struct {
 	limit      *ratelimit.Limit
@@ -36,9 +43,9 @@ type holding struct {
 	// server has been called.
 	refresh time.Time
 
-	wake func(ratelimit.Key) (waits bool)
-	line Line
-	via  *Store // that shares the line's pool
+	waiters Waiters
+	line    Line
+	via     *Store // that shares the line's pool
 }
 
 // A grant is the slots that one call got. Those that no call got have the number zero.
@@ -167,7 +174,7 @@ func (l *Leases) markLocked(b bucket, h *holding) {
 // watchLocked has a claim's callers told when the key may have a slot for them.
 func (l *Leases) watchLocked(via *Store, c *Claim) *holding {
 	h := l.holdingLocked(c.bucket(), c.Limit)
-	h.wake, h.line, h.via, l.waiting[c.bucket()] = c.Wake, c.Line, via, h
+	h.waiters, h.line, h.via, l.waiting[c.bucket()] = c.Waiters, c.Line, via, h
 	return h
 }
 
@@ -191,7 +198,7 @@ func (l *Leases) promptAll() {
 
 func (l *Leases) promptLocked(b bucket, h *holding) {
 	if h.line == nil {
-		if h.wake != nil && h.wake(b.key) {
+		if h.waiters != nil && h.waiters.Wake(b.key) {
 			return
 		}
 		delete(l.waiting, b)

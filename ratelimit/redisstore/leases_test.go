@@ -169,6 +169,16 @@ func TestOpenStreamsCostNothingToRenew(t *testing.T) {
 	}
 }
 
+type bell chan struct{}
+
+func (b bell) Wake(ratelimit.Key) bool {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+	return true
+}
+
 func TestAWaitingNodeIsToldOfAFreeSlotAndGoesFirst(t *testing.T) {
 	t.Parallel()
 	for name, channels := range map[string]string{"subscribed": "allchannels", "polling": "resetchannels"} {
@@ -176,16 +186,10 @@ func TestAWaitingNodeIsToldOfAFreeSlotAndGoesFirst(t *testing.T) {
 		var warning atomic.Pointer[error]
 		holder := node(t, Options{URL: server.URL(), Clock: newFakeTime()})
 		waiter := node(t, Options{URL: server.URL(), Clock: newFakeTime(), OnWarning: func(err error) { warning.Store(&err) }})
-		open, woken := decide(t, holder, slot(customer, 1)), make(chan struct{}, 1)
+		open, woken := decide(t, holder, slot(customer, 1)), make(bell, 1)
 
 		waiting := slot(customer, 1)
-		waiting.Defer, waiting.MaxWait, waiting.Wake = true, time.Hour, func(ratelimit.Key) bool {
-			select {
-			case woken <- struct{}{}:
-			default:
-			}
-			return true
-		}
+		waiting.Defer, waiting.MaxWait, waiting.Waiters = true, time.Hour, woken
 		equal(t, name+": deferred", decide(t, waiter, waiting).Deferred, true)
 		noError(t, holder.Return(t.Context(), &open))
 		equal(t, name+": the next request of the first node", decide(t, holder, slot(customer, 1)).OK, false)

@@ -6,7 +6,7 @@
 -- lowest number on this key that it has no answer for: its floor. So a charge that
 -- is sent again, or that arrives after its writer has cancelled it, is recognised.
 --
--- In format 4, a part about the key's account comes before the writers.
+-- In format 4, a part about the key's own periods and its thresholds comes before the writers.
 local LEDGER_FORMAT, ACCOUNT_FORMAT = 3, 4
 local LEDGER = '<BddBc0ddBc0' -- format; then at, size and plan of the newest terms and of the ones before
 local LEDGER_ACCOUNT = '<Bc0ddddddddd' -- calendar; moved: before, start, finish; reached: share, at, size, from, writer, number

@@ -2,7 +2,7 @@ local CLAIM = '<Bc0BdddddBc0I4c0' -- limit, flags, cost, maxWait, span, ahead, o
 local ENTRY = '<Bc0ddd' -- what follows a claim that names a ledger: plan, writer, number, floor
 local ACCOUNT = '<dBc0Bc0' -- and then one that has an account: ceiling, terms, thresholds
 local ADJUSTMENT_KEPT = 86400 * SECOND
-local DECIDE, JUDGE, CHECK = 1, 2, 3
+local DECIDE, JUDGE, CHECK, ADD = 1, 2, 3, 11
 
 -- The other operations take one claim. They are made only if a call needs one.
 local operations, sharePool
@@ -138,7 +138,7 @@ local function defineOperations()
       if limit.kind == Quota then
         _, previous = Quota.usage(record, limit)
         start, previousStart = Quota.starts(record, limit)
-        previous = start > 0 and previous or 0
+        previous = previousStart > 0 and previous or 0
       end
       if limit.bounds then
         local terms
@@ -156,13 +156,14 @@ local function defineOperations()
       return now, 0
     end),
 
-    [11] = entered(function(record, claim, _, units) -- add, up to a total of claim.cost
+    [ADD] = entered(function(record, claim, _, units) -- add, up to a total of claim.cost
+      local at = min(unpack('<d', claim.more), record.now)
+      if record.terms and (record.terms.text == '' or at >= record.ledger.newest.at) then
+        record.terms.text = claim.terms
+      end
       units = units or 0
       if claim.cost > units then
-        addLate(record, claim, claim.cost - units, min(unpack('<d', claim.more), record.now), claim.plan)
-      end
-      if record.terms and record.terms.text == '' then -- any that the key has are newer
-        record.terms.text = claim.terms
+        addLate(record, claim, claim.cost - units, at, claim.plan)
       end
       return now, max(units, claim.cost)
     end),
@@ -186,6 +187,9 @@ local function defineOperations()
         limit.kind.adjust(record, limit, max(by, -settledUse(record, limit, limit.kind.used(record, limit))))
       elseif limit.kind == Quota then
         Quota.adjustPrevious(record, limit, by)
+      end
+      if record.terms.text == '' then
+        record.terms.text = claim.terms
       end
       setLabel(record, claim.label)
       touch(record)
@@ -246,7 +250,8 @@ local function run(request, key)
   end
   operations = operations or defineOperations()
   local claim = claims[1]
-  if claim.limit.bounds then -- only a decision changes the key's offset
+  -- Only the key's latest request changes its periods, which may come as an addition.
+  if claim.limit.bounds and not (operation == ADD and unpack('<d', claim.more) >= claim.record.ledger.newest.at) then
     claim.limit = Quota.inOwnPeriods(claim.record, claim.limit)
   end
   return operations[operation](claim.record, claim, KEYS[key]) or ''

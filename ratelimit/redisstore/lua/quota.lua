@@ -28,7 +28,7 @@ function Quota.define()
   end
 
   -- counted is periods for the time whose charges the record's counts hold. That
-  -- differs in the period into which a key has brought its use from another offset.
+  -- differs in the period into which a key has brought its use from other periods.
   local function counted(record, limit, at)
     local before, start, finish = periods({ now = at or record.now }, limit)
     local moved = record.ledger and record.ledger.moved
@@ -38,15 +38,15 @@ function Quota.define()
     return before, start
   end
 
-  -- Quota.inOwnPeriods returns a limit of the given one's size, with the offset that the
-  -- key was last charged under.
+  -- Quota.inOwnPeriods returns a limit of the given one's size, with the period and the
+  -- offset that the key was last charged under. An earlier release leaves no note of those.
   function Quota.inOwnPeriods(record, limit)
     local stored = record.ledger and record.ledger.calendar or ''
-    if stored == '' and limit.offset == 0 or not record.known or record.limit.kind ~= Quota then
+    if stored == limit.sent or stored == '' and limit.offset == 0 or record.limit.kind ~= Quota or record.finish == 0 then
       return limit
     end
     local own = limits[stored ~= '' and stored or limit.encoded .. limit.sent:sub(-BOUNDS_SIZE)]
-    if own.offset == limit.offset and own.count == limit.count then
+    if own.offset == limit.offset and own.count == limit.count or stored ~= '' and own.count ~= record.limit.count then
       return limit
     end
     return limits[pack(LIMIT, QUOTA_KIND, limit.size, own.count, own.period) .. own.sent:sub(LIMIT_SIZE + 1)]
@@ -66,10 +66,10 @@ function Quota.define()
 
   -- Quota.starts returns those of the present period and of the one before, or zeros.
   function Quota.starts(record, limit)
-    if not limit.bounds or limit.endless then
+    if not limit.bounds then
       return 0, 0
     end
-    return select(2, periods(record, limit)), (counted(record, limit))
+    return limit.endless and 0 or select(2, periods(record, limit)), max((counted(record, limit)), 0)
   end
 
   function Quota.clear(record)
@@ -107,7 +107,7 @@ function Quota.define()
     record.finish, record.nextFinish = select(3, periods(record, limit))
     record.limit, record.stamp = limit, record.now
     if record.ledger then
-      record.ledger.calendar = limit.offset > 0 and limit.sent:sub(1, LIMIT_SIZE + BOUNDS_SIZE + 8) or ''
+      record.ledger.calendar = limit.sent:sub(1, LIMIT_SIZE + BOUNDS_SIZE + 8)
     end
   end
 
