@@ -27,7 +27,7 @@ BUILD_CADDY := GOWORK=off $(XCADDY) build $(CADDY_VERSION) --with $(MODULE)@v0.0
 # With xcaddy's settings, Go compiles Caddy once for both a build and a test.
 AS_XCADDY := GOWORK=off CGO_ENABLED=0 GOFLAGS="$(shell go env GOFLAGS) -trimpath -tags=nobadger,nomysql,nopgx"
 
-.PHONY: run build dist test lint cross oldest installs bench flood compare soak fuzz
+.PHONY: run build dist test lint cross oldest installs apps bench flood compare soak fuzz
 
 run: bin/caddy
 	bin/caddy run --config Caddyfile.example --adapter caddyfile
@@ -87,6 +87,10 @@ oldest:
 installs: bin/caddy
 	XCADDY="$(CURDIR)/$(XCADDY)" CADDY_VERSION=$(CADDY_VERSION) CADDY_VERSIONS="$(CADDY_VERSIONS)" \
 		$(GO_TEST) -tags installs -run Install ./e2e
+
+# Runs recipes before real applications. e2e/applications_test.go says what to install.
+apps:
+	$(GO_TEST) -tags apps -v -run '^TestReal' ./e2e
 
 # OTHER is the path of another Caddy binary to compare with.
 bench: bin/caddy

@@ -216,6 +216,9 @@ func (d *Decision) verdict(pass bool) Verdict {
 // conclude counts a final verdict in each zone.
 func (d *Decision) conclude(verdict Verdict) {
 	if d.waiter != nil {
+		if r := d.holder; verdict == Admitted && r != nil && r.remote() && r.Limit.Kind() == ratelimit.KindInFlight {
+			d.waiter.WakeFollowers(r.Remaining / 2) // each counts those ahead of it, who may have started by then
+		}
 		d.waiter.Leave(verdict == Admitted)
 	}
 	for i := range d.Reservations {

@@ -57,6 +57,22 @@ func (w *Waiter) Ask(now time.Time, remote bool) (pushedOut bool, overdue time.D
 	return false, now.Sub(w.hold.AskAt)
 }
 
+// WakeFollowers is for a first waiter that has started and left room for more. Up to n of
+// those behind it ask together, or a remote store would start one for each round trip.
+func (w *Waiter) WakeFollowers(n int64) {
+	if w.queue == nil {
+		return
+	}
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
+	if w.line == nil || w != w.line.head {
+		return
+	}
+	for next := w.next; next != nil && n > 0; next, n = next.next, n-1 {
+		next.wake()
+	}
+}
+
 // Leave takes w out of its queue, if it is in one. Unless it has started, the
 // waiters behind it move up.
 func (w *Waiter) Leave(started bool) {

@@ -77,6 +77,25 @@ func (p *Pool) Claim(monitor bool) *Claim {
 // Offer follows a request's joining the queue.
 func (p *Pool) Offer() { p.Store.Store.Offer(p.Claim(false)) }
 
+// Join follows a reload. The pool counts the requests that are open, and serves those that wait.
+func (p *Pool) Join() {
+	p.Adopt(func() func() {
+		c := p.Claim(false)
+		p.Store.Store.Take(c, ratelimit.MaxSize)
+		return p.Freer(c)
+	})
+	p.Offer()
+}
+
+// Grant implements [Line]. The slot of an address may go to another, which the store must learn.
+func (p *Pool) Grant(flow capacity.Flow, free func()) bool {
+	granted := p.Queue.Grant(flow, free)
+	if _, isAddress := flow.Key.Network(); granted && isAddress && !flow.IsAll {
+		p.Offer()
+	}
+	return granted
+}
+
 // Freer returns the function that frees the slot of a claim.
 func (p *Pool) Freer(c *Claim) func() {
 	return func() { _ = p.Store.Store.Settle(context.Background(), c, 0) } // which never fails for slots

@@ -38,6 +38,13 @@ func (s *Set) Retire() {
 	committed.sets = slices.DeleteFunc(committed.sets, func(other *Set) bool { return other == s })
 	committed.Unlock()
 	Live().takeOverWaiters()
+	for _, z := range s.Ending() {
+		if z.Pool != nil { // its connection may close before its last waiter has a slot
+			alone := *z.Capacity
+			alone.Shared = false
+			z.Slots.configure(&alone)
+		}
+	}
 }
 
 // Ending returns the zones of s whose counts no other committed set has.
@@ -64,7 +71,7 @@ func (s *Set) takeOverWaiters() {
 	for _, z := range s.Zones() {
 		if z.live.Swap(z) != z {
 			if z.Slots.configure(z.Capacity); z.Pool != nil {
-				z.Pool.Offer()
+				z.Pool.Join()
 			}
 			z.Queue.WakeAll()
 		}

@@ -100,6 +100,8 @@ type Queue struct {
 	others      []*line // of those that wait for a slow start, or for their own long polls
 	lines       map[estimate.Gate]*line
 	running     map[ratelimit.Key]Flow // in a shared queue
+	unshared    int                    // the running requests that started while it was not
+	adopted     []func()               // see Adopt
 
 	unenrolled list.List[entry] // requests that started at once, oldest first
 	spare      list.List[entry]

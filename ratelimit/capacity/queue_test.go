@@ -266,3 +266,29 @@ func TestASharedQueueStartsOnlyWhatItsCallerGrants(t *testing.T) {
 		t.Errorf("requests still wait: %+v", q.Stats())
 	}
 }
+
+func TestASharedQueueKeepsClassesAndMarks(t *testing.T) {
+	clock := newClock()
+	q := newQueue(t, capacity.Options{Capacity: 1, Shared: true, Wait: time.Hour}, clock)
+	plain, urgent := named("one"), named("one")
+	urgent.Class = capacity.Priority
+	old := ask(q, plain, 1)
+	clock.Advance(time.Second)
+	first := ask(q, urgent, 1)
+	clock.Advance(time.Second)
+	second := ask(q, urgent, 1)
+	for _, want := range [][]capacity.Ticket{first, old, second} {
+		q.Grant(capacity.Flow{Key: plain.Key}, nil)
+		expectState(t, capacity.Granted, want...)
+		want[0].Release(capacity.Answered)
+	}
+
+	for i := range 20 {
+		ask(q, capacity.Request{Key: address(uint32(i))}, 1)
+	}
+	visitor := ask(q, capacity.Request{Key: address(200 << 24)}, 1)
+	for i := range 2 {
+		q.Grant(capacity.Flow{Key: address(uint32(i))}, nil)
+	}
+	expectState(t, capacity.Granted, visitor...)
+}

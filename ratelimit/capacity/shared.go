@@ -37,8 +37,11 @@ func (q *Queue) Flows() (flows []Flow, usual time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	usual = cmp.Or(duration(q.upstream.Latency()), unknownLatency)
+	if !q.options.Shared {
+		return nil, usual
+	}
 	at, all := map[ratelimit.Key]int{}, Flow{IsAll: true, Waiting: q.limited.byAge.Len(), Running: q.upstream.InUse()}
-	listed := 0
+	listed, byKeys, byAddresses := 0, int64(0), [classes]int64{}
 	for e := range q.limited.byAge.All() {
 		if listed++; listed > maxListed {
 			break
@@ -48,10 +51,16 @@ func (q *Queue) Flows() (flows []Flow, usual time.Duration) {
 			i, at[e.Key], flows = len(flows), len(flows), append(flows, Flow{Key: e.Key, Running: q.running[e.Key].Running})
 		}
 		flows[i].Weight, flows[i].Waiting = max(flows[i].Weight, flowWeight(e.Weight, e.Class)), flows[i].Waiting+1
+		if e.isAddress {
+			byAddresses[e.Class] = max(byAddresses[e.Class], flowWeight(e.Weight, e.Class))
+		} else if !known {
+			byKeys += flows[i].Weight
+		}
 	}
 	if len(flows) > maxFlows || all.Waiting > maxListed {
-		for _, flow := range flows {
-			all.Weight += flow.Weight
+		all.Weight = byKeys
+		for _, weight := range byAddresses { // a flood has any number of those
+			all.Weight += weight
 		}
 		return []Flow{all}, usual
 	}
@@ -66,35 +75,47 @@ func (q *Queue) Flows() (flows []Flow, usual time.Duration) {
 	return flows, usual
 }
 
-// Grant gives a slot to the flow's oldest waiter of its best class, or for all requests to
-// the one whose turn it is. It reports false if there is none. Otherwise free is as for
-// [Ticket.OnFree].
+// Grant gives a slot to a waiter of the flow. Addresses share by their marks too, so the slot
+// of an address, like that of all requests, goes to whichever request has its turn. Grant
+// reports false if there is none. Otherwise free is as for [Ticket.OnFree].
 func (q *Queue) Grant(flow Flow, free func()) bool {
 	q.mu.Lock()
 	defer q.unlock()
-	var next *entry
-	if !flow.IsAll {
-		next = q.firstOfLocked(flow.Key)
-	} else if q.limited.tree.Len() > 0 {
-		next = q.limited.tree.Next().Value
-	}
-	if next == nil {
+	if !q.options.Shared || q.limited.tree.Len() == 0 {
 		return false
 	}
 	q.readClockLocked()
+	var next *entry
+	if _, isAddress := flow.Key.Network(); flow.IsAll || isAddress {
+		next = q.limited.tree.Next().Value
+	} else if next = q.firstOfLocked(flow.Key); next == nil {
+		return false
+	}
 	next.free = free
 	q.startLocked(next)
 	q.advanceLocked()
 	return true
 }
 
+// firstOfLocked returns the waiter of a key whose wait, times the weight of its class, is longest.
 func (q *Queue) firstOfLocked(key ratelimit.Key) (first *entry) {
+	longest := time.Duration(-1)
 	for e := range q.limited.byAge.All() {
-		if e.Key == key && (first == nil || e.Class.rank() > first.Class.rank()) {
-			first = e
+		if wait := (q.now - e.asked + 1) * time.Duration(flowWeight(1, e.Class)); e.Key == key && wait > longest {
+			first, longest = e, wait
 		}
 	}
 	return first
+}
+
+// Adopt is for a queue that has just become shared. It calls take for each request that
+// started before, and the result when such a request frees its slot.
+func (q *Queue) Adopt(take func() (free func())) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.adopted) < q.unshared {
+		q.adopted = append(q.adopted, take())
+	}
 }
 
 // RefuseAll refuses the requests that wait in a shared queue.
@@ -102,7 +123,7 @@ func (q *Queue) RefuseAll() {
 	q.mu.Lock()
 	defer q.unlock()
 	q.readClockLocked()
-	for q.limited.byAge.Len() > 0 {
+	for q.options.Shared && q.limited.byAge.Len() > 0 {
 		q.withdrawLocked(q.limited.byAge.Front(), Refused)
 	}
 	q.advanceLocked()
@@ -137,6 +158,8 @@ func (q *Queue) countLocked(e *entry, by int) {
 func (q *Queue) freeLocked(e *entry, after time.Duration) {
 	if e.counted {
 		q.countLocked(e, -1)
+	} else if q.unshared--; len(q.adopted) > 0 {
+		q.decided, q.adopted = append(q.decided, q.adopted[0]), q.adopted[1:]
 	}
 	switch {
 	case e.free == nil:

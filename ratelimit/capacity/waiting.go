@@ -200,6 +200,8 @@ func (q *Queue) grantLocked(e *entry) {
 	e.running = q.upstream.Start(e.endpoint, e.client, e.state == Waiting)
 	if e.running.Page = e.Role == Page; q.options.Shared {
 		q.countLocked(e, 1)
+	} else {
+		q.unshared++
 	}
 	q.decideLocked(e, Granted)
 }

@@ -161,7 +161,7 @@ func (k *keeper) begin(b bucket, limit *ratelimit.Limit) reporting {
 
 	r := reporting{bucket: b, number: o.call}
 	if waits && line != nil && isOurs {
-		r.offer = offerOf(line, o.node)
+		r.offer = offerOf(line, o.node, o.rule.size)
 		o.cost, o.more = r.offer.waiting, r.offer.encoded
 	} else if waits {
 		o.cost = 1

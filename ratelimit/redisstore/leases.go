@@ -45,7 +45,8 @@ type holding struct {
 
 	waiters Waiters
 	line    Line
-	via     *Store // that shares the line's pool
+	via     *Store      // that shares the line's pool
+	retry   *time.Timer // of the line's offer
 }
 
 // A grant is the slots that one call got. Those that no call got have the number zero.

@@ -192,7 +192,7 @@ func TestAWaitingNodeIsToldOfAFreeSlotAndGoesFirst(t *testing.T) {
 		waiting.Defer, waiting.MaxWait, waiting.Waiters = true, time.Hour, woken
 		equal(t, name+": deferred", decide(t, waiter, waiting).Deferred, true)
 		noError(t, holder.Return(t.Context(), &open))
-		equal(t, name+": the next request of the first node", decide(t, holder, slot(customer, 1)).OK, false)
+		equal(t, name+": the next request of the first node", decide(t, holder, waiting).OK, false)
 		<-woken
 		equal(t, name+": the one that waited", decide(t, waiter, waiting).Charged, true)
 

@@ -34,9 +34,9 @@ type offer struct {
 	encoded string
 }
 
-func offerOf(line Line, node int64) *offer {
+func offerOf(line Line, node, slots int64) *offer {
 	flows, usual := line.Flows()
-	o, encoded := &offer{line: line, byID: map[int64]capacity.Flow{}}, appendNumbers(nil, microseconds(usual))
+	o, encoded := &offer{line: line, byID: map[int64]capacity.Flow{}}, appendNumbers(nil, microseconds(usual), slots)
 	for _, flow := range flows {
 		id := node
 		if !flow.IsAll {
@@ -65,10 +65,20 @@ func (k *keeper) endOffer(r *reporting) {
 		}
 	}
 	if again > 0 { // in case another process misses its turn
-		time.AfterFunc(again, func() { l.prompt(b) })
+		l.promptAfter(b, again)
 	}
 	if len(r.offer.byID) == 0 {
 		k.dropLine(b)
+	}
+}
+
+func (l *Leases) promptAfter(b bucket, d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h := l.waiting[b]; h != nil && h.retry == nil {
+		h.retry = time.AfterFunc(d, func() { l.prompt(b) })
+	} else if h != nil {
+		h.retry.Reset(d)
 	}
 }
 

@@ -5,21 +5,23 @@
 -- This is self-clocked fair queueing. A slot that is in use counts ahead for a usual
 -- request's time, and a flow that begins to wait starts at the virtual time, which is the
 -- level of the last one to get a slot.
-local FLOW, FLOW_SIZE = '<dddd', 32 -- id, weight, running, waiting; an offer is the usual time, and then these
+local FLOW, FLOW_SIZE = '<dddd', 32 -- id, weight, running, waiting; an offer has these from FIRST_FLOW on
 local SERVICE, SERVICE_SIZE = '<dd', 16 -- id, service
 
 -- One call gives out at most MAX_GRANTS slots, and MAX_IDLE flows keep a debt while they are away.
 local MAX_GRANTS, MAX_IDLE = 64, 64
 
 local function definePool()
-  -- flowsOf returns the flows of all offers as a list and by id, and their usual time.
+  -- flowsOf returns the flows of all offers as a list and by id, their usual time, and the
+  -- least number of slots of a node that waits. So while a change rolls out, none starves.
   local function flowsOf(record)
-    local list, byID, usual, offers = {}, {}, 0, 0
+    local list, byID, usual, offers, size = {}, {}, 0, 0, NEVER
     for _, holder in ipairs(record.holders) do
-      if #holder.offer > 8 then
-        usual, offers = usual + unpack('<d', holder.offer), offers + 1
+      if #holder.offer > FIRST_FLOW then
+        local time, slots = unpack(OFFER, holder.offer)
+        usual, offers, size = usual + time, offers + 1, holder.wants > 0 and min(size, slots) or size
       end
-      for position = 9, #holder.offer, FLOW_SIZE do
+      for position = FIRST_FLOW, #holder.offer, FLOW_SIZE do
         local id, weight, running, waiting = unpack(FLOW, holder.offer, position)
         local flow = byID[id] or { id = id, weight = 1, running = 0, waiting = 0, places = {} }
         if not byID[id] then
@@ -32,7 +34,7 @@ local function definePool()
       end
     end
     work = work + #list
-    return list, byID, usual / max(offers, 1)
+    return list, byID, usual / max(offers, 1), size
   end
 
   local function waitingIn(list)
@@ -44,7 +46,8 @@ local function definePool()
   end
 
   -- update gives the flows their service up to now, and a node's new offer. Time in
-  -- which nobody waited costs nothing. It also returns the services of absent flows.
+  -- which nobody waited costs nothing. It returns what flowsOf does, with the services of
+  -- absent flows last.
   local function update(record, own, offer, wants)
     local services, old, wasWaiting = {}, flowsOf(record)
     for position = 1, #record.services, SERVICE_SIZE do
@@ -56,7 +59,7 @@ local function definePool()
     end
     own.offer, record.sharedAt = offer, record.now
     Slots.want(record, own, wants)
-    local list, _, usual = flowsOf(record)
+    local list, _, usual, size = flowsOf(record)
     for _, flow in ipairs(list) do
       local start = record.virtual - (flow.running + 0.5) * usual / flow.weight
       flow.service, services[flow.id] = services[flow.id] or start, nil
@@ -64,7 +67,7 @@ local function definePool()
         flow.service = max(flow.service, start)
       end
     end
-    return list, usual, services
+    return list, usual, size, services
   end
 
   local function saveServices(record, list, absent)
@@ -101,7 +104,7 @@ local function definePool()
 
   -- started returns an offer in which one more of a flow's requests runs.
   local function started(offer, flowID)
-    for position = 9, #offer, FLOW_SIZE do
+    for position = FIRST_FLOW, #offer, FLOW_SIZE do
       local id, weight, running, waiting = unpack(FLOW, offer, position)
       if id == flowID then
         return offer:sub(1, position - 1) .. pack(FLOW, id, weight, running + 1, waiting - 1) .. offer:sub(position + FLOW_SIZE)
@@ -114,8 +117,8 @@ local function definePool()
   -- flows that have a slot on the claim's node.
   return function(record, claim, offer, wants)
     local own, granted, again, servedAt = claim.holder, {}, 0, {}
-    local list, usual, absent = update(record, own, offer, wants)
-    local slots = min(claim.ceiling - Slots.used(record), waitingIn(list))
+    local list, usual, size, absent = update(record, own, offer, wants)
+    local slots = min(size - Slots.used(record), waitingIn(list))
     for i = 1, min(slots, MAX_GRANTS) do
       local flow, level, holder = takeNext(list, usual, servedAt)
       servedAt[holder] = record.now + i

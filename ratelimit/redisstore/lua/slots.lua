@@ -13,8 +13,9 @@ local Slots = { format = 5, size = 20 }
 kinds[SLOTS_KIND] = Slots
 
 local POOL = '<ddI4c0' -- see pool.lua: virtual time, when it was last shared, services; the holders follow
-local HOLDER = '<ddddddddI4c0I4c0' -- id, number, floor, held, stamp, wants, since, turn, grants, offer
-local GRANT, GRANT_SIZE = '<dd', 16 -- number, units
+local HOLDER = '<dddddddddI4c0I4c0' -- id, number, floor, held, granted, stamp, wants, since, turn, grants, offer
+local GRANT, GRANT_SIZE = '<dd', 16 -- number, units; they are in order, and granted is their sum
+local OFFER, FIRST_FLOW = '<dd', 17 -- in a pool: the usual time, and the node's number of slots
 local LEASES = '<dddddI4c0' -- what follows a claim on slots: node, number, floor, held, deadBefore, live
 
 -- A node whose requests wait has wants, since some time. When a slot may be free for it,
@@ -27,11 +28,7 @@ local HELD_KEPT, IDLE_KEPT = 7200 * SECOND, 60 * SECOND
 
 function Slots.define()
   local function unitsOf(holder)
-    local units = holder.held
-    for position = 1, #holder.grants, GRANT_SIZE do
-      units = units + select(2, unpack(GRANT, holder.grants, position))
-    end
-    return units
+    return holder.held + holder.granted
   end
 
   function Slots.clear(record)
@@ -46,7 +43,7 @@ function Slots.define()
     record.virtual, record.sharedAt, record.services, position = unpack(POOL, value, position)
     while position <= #value do
       local h = {}
-      h.id, h.number, h.floor, h.held, h.stamp, h.wants, h.since, h.turn, h.grants, h.offer, position = unpack(HOLDER, value, position)
+      h.id, h.number, h.floor, h.held, h.granted, h.stamp, h.wants, h.since, h.turn, h.grants, h.offer, position = unpack(HOLDER, value, position)
       record.holders[#record.holders + 1] = h
     end
     work = work + #value / 32
@@ -120,30 +117,30 @@ function Slots.define()
     if claim.call == 0 then -- an operator's
       return true
     elseif not own then
-      own = { id = claim.node, number = 0, floor = 0, held = 0, wants = 0, since = 0, turn = 0, grants = '', offer = '' }
+      own = { id = claim.node, number = 0, floor = 0, held = 0, granted = 0, wants = 0, since = 0, turn = 0, grants = '', offer = '' }
       record.holders[#record.holders + 1] = own
     end
     if claim.call > own.number then
-      local grants = ''
-      for position = 1, #own.grants, GRANT_SIZE do
-        if unpack(GRANT, own.grants, position) >= claim.floor then
-          grants = grants .. own.grants:sub(position, position + GRANT_SIZE - 1)
-        end
+      local position = 1
+      while position < #own.grants and unpack(GRANT, own.grants, position) < claim.floor do
+        own.granted, position = own.granted - select(2, unpack(GRANT, own.grants, position)), position + GRANT_SIZE
       end
-      own.number, own.floor, own.held, own.grants = claim.call, claim.floor, claim.held, grants
+      own.number, own.floor, own.held = claim.call, claim.floor, claim.held
+      own.grants = position > 1 and own.grants:sub(position) or own.grants
     end
     claim.holder, claim.freed, own.stamp, record.stamp = own, Slots.used(record) < before, record.now, record.now
     return claim.call >= own.floor
   end
 
   -- Slots.fit decides whether a key has used no more than room, counting the requests that
-  -- wait ahead of the claim, and the nodes that have waited for longer than its own.
+  -- wait ahead of the claim. One that may wait also yields to nodes that have waited longer.
   function Slots.fit(record, claim, room, mayWait)
     local own, used, earlier = claim.holder, Slots.used(record) + claim.ahead, {}
     local wanted = used
     for _, h in ipairs(record.holders) do
-      if h ~= own and h.wants > 0 and (own.wants == 0 or h.since < own.since) then
+      if mayWait and h ~= own and h.wants > 0 and (own.wants == 0 or h.since < own.since) then
         earlier[#earlier + 1], wanted = h, wanted + h.wants
+        room = h.offer ~= '' and min(room, select(2, unpack(OFFER, h.offer)) - claim.cost) or room
       end
     end
     -- A slot that another node holds may be free already, with the news on its way.
@@ -156,7 +153,14 @@ function Slots.define()
   end
 
   function Slots.grant(record, claim, units)
-    claim.holder.grants, record.limit = claim.holder.grants .. pack(GRANT, claim.call, units), claim.limit
+    local own = claim.holder
+    local before = #own.grants
+    while before > 0 and unpack(GRANT, own.grants, before - GRANT_SIZE + 1) > claim.call do
+      before = before - GRANT_SIZE
+    end
+    local grant = pack(GRANT, claim.call, units)
+    own.grants = before == #own.grants and own.grants .. grant or own.grants:sub(1, before) .. grant .. own.grants:sub(before + 1)
+    own.granted, record.limit = own.granted + units, claim.limit
   end
 
   -- Slots.leave follows a decision. A node that has had its turn goes to the back.
@@ -179,7 +183,7 @@ function Slots.define()
   function Slots.save(record, head, expires)
     local value = { head, pack(POOL, record.virtual, record.sharedAt, #record.services, record.services) }
     for i, h in ipairs(record.holders) do
-      value[i + 2] = pack(HOLDER, h.id, h.number, h.floor, h.held, h.stamp, h.wants, h.since, h.turn, #h.grants, h.grants, #h.offer, h.offer)
+      value[i + 2] = pack(HOLDER, h.id, h.number, h.floor, h.held, h.granted, h.stamp, h.wants, h.since, h.turn, #h.grants, h.grants, #h.offer, h.offer)
     end
     call('SET', record.key, table.concat(value), 'PXAT', expires)
     if record.wakes then -- a node that may not subscribe asks again by itself
