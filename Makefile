@@ -96,7 +96,7 @@ apps:
 bench: bin/caddy
 	cd bench && go run ./report && go run ./load -other "$(abspath $(OTHER))"
 
-# Prints the table of docs/capacity.md, and draws its plot.
+# Prints the tables of floods in docs/performance.md, and draws the README's plot.
 flood: bin/caddy
 	cd bench/flood && GOWORK=off go run . -plot ../../docs/flood.svg
 

@@ -123,7 +123,7 @@ func TestInstallFromAGitURL(t *testing.T) {
 // Few packages depend on the tags, so these builds are mostly linking.
 func TestInstallWithoutRedis(t *testing.T) {
 	const mostAdded = 5_200_000 // bytes
-	flags := regexp.MustCompile(`XCADDY_GO_BUILD_FLAGS="(.*)"`).FindStringSubmatch(readFile(t, "../README.md"))[1]
+	flags := regexp.MustCompile(`XCADDY_GO_BUILD_FLAGS="(.*)"`).FindStringSubmatch(readFile(t, "../docs/installing.md"))[1]
 	env, sizes := []string{"GOWORK=off", "XCADDY_GO_BUILD_FLAGS=" + flags}, map[string]int{}
 	dir := t.TempDir()
 	for name, plugins := range map[string][]string{"bare": nil, "noredis": {"--with", module + "@v0.0.0=."}} {

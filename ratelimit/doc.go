@@ -3,11 +3,12 @@
 //
 // # Limits
 //
-// A [Limit] is an immutable rule of one of three kinds:
+// A [Limit] is an immutable rule of one of four kinds:
 //
 //   - [TokenBucket] allows a burst, then a steady rate.
 //   - [SlidingWindow] never allows more than n events in any span of time.
 //   - [InFlight] allows n pieces of work at once.
+//   - [Quota] allows n units in each period of the calendar.
 //
 // # Limiters
 //
@@ -25,6 +26,19 @@
 // A [Table] holds the counts behind a limiter. It holds no limit of its own,
 // so the limit of a key can change while its counts stay. Use one directly to
 // key by address, to list or ban keys, or to keep counts across restarts.
+//
+// # Claims
+//
+// A decision is recorded in the very claim that was decided, so do not copy one while it is
+// charged. After [Claims.Decide] has returned true:
+//
+//  1. Call [Claim.Await] on each claim that has a MaxWait.
+//  2. If that returns an error, or leaves OK false, call [Claim.Return] on all of the claims.
+//  3. Once the work is done, call [Claim.Settle] or Return on each claim that is Open, or on
+//     an in-flight limit. A second call does nothing.
+//
+// Set Open on a claim that may be refunded. Its refund is then exact, and until it settles
+// it starts no ban.
 //
 // # Guarantees
 //

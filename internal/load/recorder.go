@@ -7,6 +7,10 @@
 // counted exactly, memory does not depend on what clients send, and a matcher
 // that combines several marks can be tried on real requests.
 //
+// A million requests, each with long texts of its own, leave about 21 MiB. Recording takes
+// about 4 µs where all requests are sampled, and 0.1 µs at 100,000 a second. The command
+// "go test -v -run Memory -bench Note" measures both.
+//
 // The package reads no clock.
 package load
 

@@ -22,7 +22,7 @@ const (
 )
 
 // A backlog is what a bill needs of a node besides its counts: what Redis has yet to
-// hear of, and what was lost. Its layout is in docs/formats.md.
+// hear of, and what was lost. One that cannot be read is set aside, and counts as a loss.
 type backlog struct {
 	Format int             `json:"format"`
 	Redis  json.RawMessage `json:"redis,omitempty"`

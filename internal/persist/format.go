@@ -16,8 +16,20 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/internal/zone"
 )
 
-// The layout of a snapshot is in docs/formats.md. Every release must read
-// every earlier format.
+// Every release must read every earlier format. Integers are big-endian. A snapshot is:
+//
+//	16 bytes  the magic
+//	4         the format
+//	8         when it was taken, in Unix nanoseconds
+//	...       in format 1 the entries; in format 2 an index of the parts that hold them
+//	4         the CRC-32C of all that comes before
+//
+// An entry is four fields, each after its length in 8 bytes: the zone's name; a text that
+// tells zones of one name apart; a mark, or nothing; and the counts, as package ratelimit
+// writes them.
+//
+// Parts are named <instance id>.parts/<a or b>/<n>. One holds up to 4 MiB on the file system,
+// and 240 KiB in other storages, some of which cap a value.
 const (
 	magic = "caddy-rate-limit"
 

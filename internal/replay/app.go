@@ -3,7 +3,12 @@
 //
 // It has no limiter, matcher or key of its own. It loads the config's routes with
 // stand-ins for the handlers that would do something, and takes each request
-// through Caddy's router to the real directives.
+// through Caddy's router to the real directives. Authentication stops a request that was
+// logged with 401 and no user. A matcher of another plugin runs as it does in Caddy.
+//
+// Caddy logs a request when it ends, so its duration is taken off. A request with no host
+// goes to one site that has a limit. Where a log has only a proxy's address, the rules'
+// static trusted_proxies apply to its headers.
 package replay
 
 import (

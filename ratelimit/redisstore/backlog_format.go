@@ -14,7 +14,8 @@ import (
 // Format 2 adds a quota's offset and the period Lifetime.
 const firstBacklogFormat, backlogFormat = 1, 2
 
-// savedBacklog is laid out in docs/formats.md.
+// A savedBacklog is a [Backlog] in JSON. A correction's op is as the script numbers it: 4 settles
+// at its units, 10 cancels a decision, and 11 adds up to a total of its units.
 type savedBacklog struct {
 	Format      int               `json:"format"`
 	Corrections []savedCorrection `json:"corrections,omitempty"`

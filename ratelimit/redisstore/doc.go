@@ -21,5 +21,20 @@
 //
 // No call waits longer than [Options.Timeout], and none is ever sent twice. When
 // calls fail and a probe confirms it, the store is down: calls fail at once
-// until the server has passed its probes again.
+// until the server has passed its probes for 200 ms. That time doubles, up to 15 s,
+// whenever it fails again within 10 s. A value of an unknown format is left alone, and
+// fails only the calls about its key.
+//
+// # Where too few pass
+//
+// A refused key that earns a token has one request ask for it, and its others stay refused
+// for that round trip. A process that dies leaves its open reservations, which for an hour
+// delay a key instead of banning it. A rate that does not fit a Lua number is rounded down,
+// by less than one part in 10¹².
+//
+// # Managed servers
+//
+// Behind one endpoint that shards, calls are divided as on a Cluster. Where scripts may not
+// use TIME, the store reads the server's clock through the expiry of a key, every 30 s. That
+// lags by up to a round trip and a millisecond.
 package redisstore

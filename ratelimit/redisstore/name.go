@@ -13,6 +13,9 @@ import (
 // A key's name in Redis is <prefix>1:{<tag>}:<key>:<zone>, where 1 is the format.
 // Cluster hashes only what is in the first braces, and all that precedes the
 // zone has a fixed length, so a zone's name can hold any bytes.
+//
+// The key is its 18 bytes in base64url, and the tag the start of their SHA-256 in hexadecimal.
+// Values are packed little-endian, as the files in lua lay them out.
 const (
 	beforeTag = "1:{"
 	afterTag  = "}:"

@@ -14,7 +14,15 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// scriptSource joins the parts of the one script. Each uses those before it.
+// scriptSource joins the parts of the one script. Each uses those before it. It relies on these:
+//
+//   - Lua's numbers are exact up to 2^53, and the script stays below.
+//   - A script may write after it has read TIME, and replicas receive its writes.
+//   - Lack of memory or of replicas stops a script only at its first write, never halfway
+//     (scriptVerifyOOM in Redis's script.c).
+//   - valkey-go sends a script again only after NOSCRIPT, MOVED or ASK, none of which ran it.
+//     It dials in its constructor, and ignores a deadline while its queue is full. So the
+//     store dials in the background, and times its calls itself.
 func scriptSource() string {
 	var source []byte
 	for _, part := range []string{"format", "plain", "number", "kind", "notes", "terms", "ledger", "bucket", "window", "quota", "slots", "pool", "record", "decide", "main"} {

@@ -18,6 +18,11 @@
 //     again. If answers are slower before and after the probe than during it, the
 //     upstream is saturated.
 //
+// In a long overload a probe comes every 24 to 48 usual answers, so nothing drifts. Probes
+// follow the wall clock, so several proxies before one upstream take them together. Errors
+// set a limit only if they reach several networks, always at the same load, on endpoints
+// that answer too.
+//
 // Times are in seconds. An Estimator is not safe for concurrent use.
 package estimate
 
