@@ -193,8 +193,10 @@ func TestRealWordPress(t *testing.T) {
 		function wp_mail() { return true; }
 		$table_prefix = 'wp_'; require_once ABSPATH . 'wp-settings.php';`)
 	a.serve("WordPress", a.startPHP(), root)
-	a.user.do(http.MethodPost, "/wp-admin/install.php?step=2", url.Values{"weblog_title": {"Blog"}, "user_name": {"admin"},
-		"admin_password": {password}, "admin_password2": {password}, "admin_email": {"admin@blog.test"}}.Encode())
+	a.user.do(http.MethodPost, "/wp-admin/install.php?step=2", url.Values{
+		"weblog_title": {"Blog"}, "user_name": {"admin"},
+		"admin_password": {password}, "admin_password2": {password}, "admin_email": {"admin@blog.test"},
+	}.Encode())
 	a.signIn("/wp-login.php", url.Values{"log": {"admin"}, "pwd": {password}})
 
 	guesser := a.client().with("Content-Type", formType)

@@ -195,9 +195,10 @@ func TestFleetSlotsGoByPlan(t *testing.T) {
 			clients.Go(func() {
 				for id := ids.Add(1); id <= 300; id = ids.Add(1) {
 					g.mu.Lock()
-					if id == 60 {
+					switch id {
+					case 60:
 						clear(g.worked)
-					} else if id == 300 {
+					case 300:
 						shares, g.worked = g.worked, map[string]time.Duration{}
 					}
 					g.mu.Unlock()

@@ -34,3 +34,5 @@ func (r *runner) Handle(ctx context.Context, _ caddy.Event) error {
 	}
 	return command.Run()
 }
+
+var _ caddyfile.Unmarshaler = (*runner)(nil)

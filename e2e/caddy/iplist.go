@@ -88,3 +88,5 @@ func (m *listedClient) Match(r *http.Request) bool {
 	address, _ := netip.ParseAddr(text)
 	return slices.ContainsFunc(m.list.GetIPRanges(r), func(network netip.Prefix) bool { return network.Contains(address) })
 }
+
+var _ caddyfile.Unmarshaler = (*ipList)(nil)

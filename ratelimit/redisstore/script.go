@@ -178,7 +178,7 @@ func (k keyspace) add(c *call, name string, o operand) {
 		c.request = appendNumbers(append(append(c.request, byte(len(o.plan))), o.plan...), o.Writer, o.Number, o.floor)
 	}
 	if o.flags&flagHasAccount != 0 {
-		c.request = o.account.appendTo(c.request)
+		c.request = o.appendTo(c.request)
 	}
 	if o.rule.kind == ratelimit.KindInFlight {
 		c.request = o.roster.appendTo(appendNumbers(c.request, o.node, o.call, o.lowest, o.held))
