@@ -57,7 +57,7 @@ dist: $(XCADDY)
 # packages have it, except for LONG_TESTS. So has the Caddy of the end-to-end tests whose
 # names match RACE_TESTS. The simulations of capacity are built only without it.
 test:
-	RACE_TESTS='$(RACE_TESTS)' $(GO_TEST) -parallel 6 ./e2e/... ./ratelimit/capacity/... ./release .
+	RACE_TESTS='$(RACE_TESTS)' $(GO_TEST) -parallel 8 ./e2e/... ./ratelimit/capacity/... ./release .
 	$(GO_TEST) -race -parallel 6 -skip '$(LONG_TESTS)' ./ratelimit/... ./internal/...
 	$(GO_TEST) -run '$(LONG_TESTS)' $(LONG_PACKAGES)
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || \

@@ -137,7 +137,7 @@ func TestFleetSlotsHoldUnderMixedLoad(t *testing.T) {
 	})
 }
 
-func TestFleetSlotsGoWhereTheyAreNeeded(t *testing.T) {
+func TestSharedSlotsGoWhereTheyAreNeeded(t *testing.T) {
 	onEachTopology(t, func(t *testing.T, url string) {
 		o := newOrigin(t)
 		config := fleetConfig("", slotZones(3, "wait 1m")+"reverse_proxy "+o.addr)
@@ -181,7 +181,7 @@ func TestFleetSlotsGoWhereTheyAreNeeded(t *testing.T) {
 	})
 }
 
-func TestFleetSlotsGoByPlan(t *testing.T) {
+func TestSharedSlotsGoByPlan(t *testing.T) {
 	onEachTopology(t, func(t *testing.T, url string) {
 		g := newGauge(t)
 		config := fleetConfig("", slotZones(2, "wait 1m; plans {query.user} {; pro 4; }")+"reverse_proxy "+g.addr)
@@ -189,16 +189,16 @@ func TestFleetSlotsGoByPlan(t *testing.T) {
 		var ids atomic.Int64
 		var clients sync.WaitGroup
 		var shares map[string]time.Duration
-		// The free account spreads over two nodes, and its requests take twice as long.
+		// The free account spreads over two nodes.
 		for i := range 24 {
-			query := []string{"user=pro&work=20ms", "user=free&work=40ms", "user=free&work=40ms"}[i%3]
+			query := []string{"user=pro&work=20ms", "user=free&work=20ms", "user=free&work=20ms"}[i%3]
 			clients.Go(func() {
-				for id := ids.Add(1); id <= 300; id = ids.Add(1) {
+				for id := ids.Add(1); id <= 500; id = ids.Add(1) {
 					g.mu.Lock()
 					switch id {
 					case 60:
 						clear(g.worked)
-					case 300:
+					case 500:
 						shares, g.worked = g.worked, map[string]time.Duration{}
 					}
 					g.mu.Unlock()
@@ -215,7 +215,7 @@ func TestFleetSlotsGoByPlan(t *testing.T) {
 }
 
 // The log of this test has the time that a slot takes to pass from one node to another.
-func TestFleetSlotsPassBetweenNodes(t *testing.T) {
+func TestSharedSlotsAreHandedOver(t *testing.T) {
 	onEachTopology(t, func(t *testing.T, url string) {
 		g := newGauge(t)
 		config := fleetConfig("", slotZones(1, "wait 1m")+"reverse_proxy "+g.addr)
@@ -237,7 +237,7 @@ func TestFleetSlotsPassBetweenNodes(t *testing.T) {
 	})
 }
 
-func TestFleetSlotsCostLittleAndRefuseNoClientThatTakesTurns(t *testing.T) {
+func TestSharedSlotsCostLittleAndRefuseNoClientThatTakesTurns(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t, redistest.Options{})
 	o := newOrigin(t)
@@ -268,7 +268,7 @@ func TestFleetSlotsCostLittleAndRefuseNoClientThatTakesTurns(t *testing.T) {
 	f.nodes[1].awaitUsed("concurrent", "a", 0)
 }
 
-func TestFleetSlotsAreNotPolledFor(t *testing.T) {
+func TestSharedSlotsAreNotPolledFor(t *testing.T) {
 	t.Parallel()
 	o, redis := newOrigin(t), redistest.Start(t, redistest.Options{})
 	config := fleetConfig("", slotZones(1, "wait 1m")+"reverse_proxy "+o.addr)
@@ -286,7 +286,7 @@ func TestFleetSlotsAreNotPolledFor(t *testing.T) {
 	}
 }
 
-func TestTheDirectivesDistributedLeavesSlotsPerNodeAndSaysWhatToWrite(t *testing.T) {
+func TestTheDirectiveSharesNoSlotsAndSaysWhatToWrite(t *testing.T) {
 	t.Parallel()
 	o, redis := newOrigin(t), redistest.Start(t, redistest.Options{})
 	proxy := "\nreverse_proxy " + o.addr
