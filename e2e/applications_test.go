@@ -67,13 +67,6 @@ func (a *realSite) serve(title, address, root string) {
 	a.run(strings.NewReplacer("{$DIR}", root, "{$FASTCGI}", address, "{$ORIGIN}", address).Replace(configOf(a.t, recipe)))
 }
 
-func awaitListener(t *testing.T, network, address string) {
-	eventually(t, "a server at "+address, func() bool {
-		conn, err := net.Dial(network, address)
-		return err == nil && conn.Close() == nil
-	})
-}
-
 func (a *realSite) exec(stdin string, command ...string) {
 	a.t.Helper()
 	process := exec.CommandContext(a.t.Context(), command[0], command[1:]...)

@@ -33,6 +33,13 @@ func scratchDir(t *testing.T, files map[string]string) string {
 	return dir
 }
 
+func awaitListener(t *testing.T, network, address string) {
+	eventually(t, "a server at "+address, func() bool {
+		conn, err := net.Dial(network, address)
+		return err == nil && conn.Close() == nil
+	})
+}
+
 // launch runs a program in a folder until the test ends.
 func launch(t *testing.T, dir, program string, args ...string) {
 	t.Helper()
@@ -152,10 +159,7 @@ func TestACacheInFrontKeepsCaching(t *testing.T) {
 			t.Parallel()
 			v, port := visit(t, capacityZone("app", "wait 10ms")), freePort()
 			startCache(t, port, v.server.port)
-			eventually(t, "the cache to listen", func() bool {
-				conn, err := net.Dial("tcp", "127.0.0.1:"+port)
-				return err == nil && conn.Close() == nil
-			})
+			awaitListener(t, "tcp", "127.0.0.1:"+port)
 			v.overload("app")
 			browser := v.browsing()
 			browser.base = "http://127.0.0.1:" + port

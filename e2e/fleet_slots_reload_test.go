@@ -23,8 +23,7 @@ func TestFleetCapacityThroughReloadsThatChangeIt(t *testing.T) {
 	expectArrivals := func(n int) {
 		t.Helper()
 		o.awaitArrivals(n)
-		renewals := redis.Calls("eval")
-		eventually(t, "renewals", func() bool { return redis.Calls("eval") >= renewals+2 })
+		awaitRenewals(t, redis, 2)
 		o.expectArrivals(n)
 	}
 

@@ -25,6 +25,20 @@ func slotZones(slots int, options string) string {
 	return text
 }
 
+var slotPaths = []string{"/concurrent?user=a", "/capacity?user=a"}
+
+// openOnBoth begins n requests in each zone of slotZones.
+func (c client) openOnBoth(n int, stall string) []pending {
+	return slices.Concat(c.beginMany(n, slotPaths[0]+"&stall="+stall), c.beginMany(n, slotPaths[1]+"&stall="+stall))
+}
+
+// awaitRenewals waits until the nodes together have renewed their leases n more times.
+func awaitRenewals(t *testing.T, redis *redistest.Server, n int) {
+	t.Helper()
+	target := redis.Calls("eval") + n
+	eventually(t, "renewals", func() bool { return redis.Calls("eval") >= target })
+}
+
 // A gauge is an upstream that works for as long as the query says, and keeps what it had in
 // flight for each path.
 type gauge struct {
@@ -142,17 +156,14 @@ func TestSharedSlotsGoWhereTheyAreNeeded(t *testing.T) {
 		o := newOrigin(t)
 		config := fleetConfig("", slotZones(3, "wait 1m")+"reverse_proxy "+o.addr)
 		f := startFleet(t, url, config, config, config)
-		begin := func(node, n int, stall string) []pending {
-			return slices.Concat(f.clients[node].beginMany(n, "/concurrent?user=a&stall="+stall), f.clients[node].beginMany(n, "/capacity?user=a&stall="+stall))
-		}
 		awaitWaiting := func(node, n int) {
 			f.nodes[node].awaitWaiting("concurrent", n)
 			f.nodes[node].awaitWaiting("capacity", n)
 		}
 
-		first := begin(0, 3, "first")
+		first := f.clients[0].openOnBoth(3, "first")
 		o.awaitArrivals(6)
-		begin(1, 3, "never")
+		f.clients[1].openOnBoth(3, "never")
 		awaitWaiting(1, 3)
 		f.nodes[0].reload(config)
 		expectSame(t, "what inspect shows on a third node", f.nodes[2].used("concurrent", "a"), 3)
@@ -161,7 +172,7 @@ func TestSharedSlotsGoWhereTheyAreNeeded(t *testing.T) {
 		expectStatuses(t, statusesOf(first), map[int]int{200: 6})
 		o.awaitArrivals(12)
 
-		last := begin(2, 3, "last")
+		last := f.clients[2].openOnBoth(3, "last")
 		awaitWaiting(2, 3)
 		killed := time.Now()
 		f.nodes[1].kill()
@@ -169,7 +180,7 @@ func TestSharedSlotsGoWhereTheyAreNeeded(t *testing.T) {
 		t.Logf("the slots of a killed node were in use again after %v", time.Since(killed))
 
 		// A shutdown lets open requests end, and they keep their slots until then.
-		next := begin(0, 1, "")
+		next := f.clients[0].openOnBoth(1, "")
 		awaitWaiting(0, 1)
 		stopped := make(chan struct{})
 		go func() { defer close(stopped); f.nodes[2].stop() }()
@@ -279,8 +290,8 @@ func TestSharedSlotsAreNotPolledFor(t *testing.T) {
 		f.clients[1].beginMany(50, "/"+kind+"?user=a")
 		f.nodes[1].awaitWaiting(kind, 50)
 	}
-	scripts, renewals := redis.Calls("evalsha"), redis.Calls("eval")
-	eventually(t, "each node to renew its lease twice", func() bool { return redis.Calls("eval") >= renewals+4 })
+	scripts := redis.Calls("evalsha")
+	awaitRenewals(t, redis, 4)
 	if n := redis.Calls("evalsha") - scripts; n > 30 {
 		t.Errorf("100 waiting requests ran %d scripts in two seconds", n)
 	}

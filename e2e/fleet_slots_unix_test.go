@@ -10,13 +10,6 @@ import (
 	"github.com/caddyratelimit/caddy-ratelimit/internal/redistest"
 )
 
-var slotPaths = []string{"/concurrent?user=a", "/capacity?user=a"}
-
-// openOnBoth begins n requests in each zone of slotZones.
-func (c client) openOnBoth(n int, stall string) []pending {
-	return slices.Concat(c.beginMany(n, slotPaths[0]+"&stall="+stall), c.beginMany(n, slotPaths[1]+"&stall="+stall))
-}
-
 func (f fleet) expectNoSlot() {
 	f.clients[0].t.Helper()
 	for _, c := range f.clients {

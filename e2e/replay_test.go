@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -61,9 +60,7 @@ func (s *server) replay(rules string, logs ...string) (report replayReport) {
 
 func (s *server) saveLog(name, content string) string {
 	s.t.Helper()
-	if err := os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600); err != nil {
-		s.t.Fatal(err)
-	}
+	s.saveFile(name, content)
 	return name
 }
 

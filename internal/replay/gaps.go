@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/caddyratelimit/caddy-ratelimit/internal/keys"
 )
 
 // This file compares what the rules read with what the logs have.
@@ -30,9 +32,9 @@ func (p *player) unmetNeeds() (notes []string) {
 }
 
 func describe(placeholder string) string {
-	switch header, isHeader := strings.CutPrefix(placeholder, headerPrefix); {
-	case isHeader:
-		return "the header " + http.CanonicalHeaderKey(header)
+	switch header := keys.HeaderOf(placeholder); {
+	case header != "":
+		return "the header " + header
 	case placeholder == schemePlaceholder:
 		return "the scheme"
 	case placeholder == filesOnDisk:
