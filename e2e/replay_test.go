@@ -135,7 +135,12 @@ func TestReplayGivesTheRefusalsThatCaddyGave(t *testing.T) {
 	var slow sync.WaitGroup
 	slow.Go(func() { flood(2, 2, func(int) response { return c.get("/slow") }) })
 	eventually(t, "two requests in flight", func() bool { return arrived.Load() == 2 })
-	flood(4, 4, func(int) response { return c.get("/paced") })
+	// One at a time, since two that come together can both be held before one is refused.
+	c.get("/paced")
+	held := c.begin("/paced")
+	s.awaitWaiting("paced", 1)
+	flood(2, 1, func(int) response { return c.get("/paced") })
+	<-held.answer
 	c.expect("/slow", 429, 429, 429)
 
 	random := rand.New(rand.NewPCG(1, 2))
