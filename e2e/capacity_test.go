@@ -75,10 +75,10 @@ func TestCapacityIsShared(t *testing.T) {
 	play(t, "", []scenario{
 		{"priority goes first", capacityZone("first", "priority query id=vip"), func(t *testing.T, v visitor) {
 			holder := v.occupy()
-			held := v.sending("X-Forwarded-For", "203.0.113.1").enqueue("first", "/?", "a", "b", "vip")
+			held := v.sending("X-Forwarded-For", "203.0.113.1").enqueue("first", "/?", "later", "later", "vip")
 			v.origin.release("slot")
 			expectAll(append(held, holder), 200)
-			if order := v.origin.order(); order != "vip a b" {
+			if order := v.origin.order(); order != "vip later later" {
 				t.Errorf("the order was %q", order)
 			}
 		}},

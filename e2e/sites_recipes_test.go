@@ -42,11 +42,11 @@ func (v visitor) expectFirst(pairs ...[2]string) {
 		gate, arrivals := fmt.Sprint("slot", i), len(v.origin.seen())
 		requests := v.beginMany(1, "/?stall="+gate)
 		v.origin.awaitArrivals(arrivals + 1)
-		requests = append(requests, v.sending("Cookie", "wiki_session=1; i_like_gitea=1; wordpress_test_cookie=1").enqueue(line[1], "/?", "a", "b")...)
+		requests = append(requests, v.sending("Cookie", "wiki_session=1; i_like_gitea=1; wordpress_test_cookie=1").enqueue(line[1], "/?", "later", "later")...)
 		requests = append(requests, v.sending(pair[:]...).enqueue(line[1], "/?", "first")...)
 		v.origin.release(gate)
 		expectAll(requests, 200)
-		if order := v.origin.order(); !strings.HasSuffix(order, "first a b") {
+		if order := v.origin.order(); !strings.HasSuffix(order, "first later later") {
 			v.t.Errorf("with %q, the order was %q", pair, order)
 		}
 	}
