@@ -86,8 +86,11 @@ func loadLines(l overload.Load) [][]string {
 
 func queueText(l overload.Load) string {
 	state, slots := "is calm", fmt.Sprintf("%d of %d slots in use", l.InUse, l.Slots)
-	if l.Overloaded {
+	switch {
+	case l.Overloaded:
 		state = "is OVERLOADED since " + time.Unix(l.OverloadedSince, 0).Format(time.DateTime+" MST")
+	case l.Waiting > 0: // a burst, or an upstream that has yet to answer
+		state = "is busy"
 	}
 	if l.Slots == 0 {
 		slots = fmt.Sprintf("%d in flight with no limit", l.InUse)
