@@ -57,7 +57,7 @@ func TestFleetSlotsInAnOutage(t *testing.T) {
 	config := func(onError, wait string) string {
 		return fleetConfig("timeout 2s\nnodes 2\non_error "+onError, slotZones(4, "wait "+wait)+"reverse_proxy "+o.addr)
 	}
-	f := startFleet(t, redis.URL(), config("local", "1m"), config("refuse", "50ms"), config("allow", "50ms"))
+	f := startFleet(t, redis.URL(), config("local", "1m"), config("refuse", "50ms"), config("allow", "1m"))
 	before := f.clients[0].openOnBoth(1, "before")
 	o.awaitArrivals(2)
 
@@ -79,10 +79,13 @@ func TestFleetSlotsInAnOutage(t *testing.T) {
 	f.nodes[1].awaitLog(redisBack)
 	f.nodes[2].awaitLog(redisBack)
 	f.nodes[1].awaitUsed("concurrent", "a", 7)
-	fleet{clients: f.clients[1:]}.expectNoSlot()
+	fleet{clients: f.clients[1:2]}.expectNoSlot()
+	after := f.clients[2].openOnBoth(1, "")
+	f.nodes[2].awaitWaiting("concurrent", 1)
+	f.nodes[2].awaitWaiting("capacity", 1)
 	o.release("during")
 	o.release("allowed")
-	expectStatuses(t, statusesOf(slices.Concat(during, allowed)), map[int]int{200: 14})
+	expectStatuses(t, statusesOf(slices.Concat(during, allowed, after)), map[int]int{200: 16})
 	f.nodes[1].awaitUsed("concurrent", "a", 0)
 	eventually(t, "the pool to be free", func() bool { return f.clients[1].get(slotPaths[1]).status == 200 })
 }
