@@ -164,8 +164,18 @@ func (s *server) caddy(args ...string) (stdout string, err error) {
 	return string(output), err
 }
 
+// tryReload also waits for Caddy to close its old admin listener, which resets the connections
+// that reach it meanwhile. An open request delays the log of that, so the wait is short.
 func (s *server) tryReload(config string) error {
+	listeners := func() int {
+		log := s.output.String()
+		return strings.Count(log, "admin endpoint started") - strings.Count(log, "stopped previous server")
+	}
+	before := listeners()
 	_, err := s.caddy("reload", "--force", "--config", s.write(config))
+	for began := time.Now(); listeners() > before && time.Since(began) < time.Second; {
+		time.Sleep(2 * time.Millisecond)
+	}
 	return err
 }
 
