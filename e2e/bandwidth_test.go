@@ -2,14 +2,11 @@ package e2e
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -65,9 +62,7 @@ func TestBandwidth(t *testing.T) {
 	if err := os.CopyFS(s.dir, fstest.MapFS{"file": {Data: []byte(content)}}); err != nil {
 		t.Fatal(err)
 	}
-	s.awaitLog("certificate obtained successfully")
-	trust := &tls.Config{RootCAs: x509.NewCertPool()}
-	trust.RootCAs.AppendCertsFromPEM([]byte(readFile(t, filepath.Join(s.dir, "caddy/pki/authorities/local/root.crt"))))
+	trust := s.trust()
 	h3 := &http3.Transport{TLSClientConfig: trust.Clone()}
 	defer h3.Close()
 	over := func(base string, transport http.RoundTripper) client {
@@ -84,10 +79,6 @@ func TestBandwidth(t *testing.T) {
 		running.Go(func() { expectSlowed(t, least*time.Millisecond, transfer) })
 	}
 	for i, c := range clients {
-		eventually(t, "a handshake", func() bool {
-			_, err := c.try(http.MethodGet, "/", "")
-			return err == nil
-		})
 		user := fmt.Sprint("?user=", i)
 		slowed(500, func() { expectBody(t, c.get("/file"+user), content) })
 		slowed(100, func() { expectBody(t, c.with("Range", "bytes=5-20004").get("/file"+user+"r"), content[5:20005]) })

@@ -73,12 +73,19 @@ func (s *socket) echoes() bool {
 	return err == nil && string(echo) == "\x81\x02hi"
 }
 
-// trust waits for the certificate of "tls internal", and returns a config that
-// accepts it.
+// trust waits until Caddy serves the certificate of "tls internal", which is a moment
+// after it logs that it has one. It returns a config that accepts the certificate.
 func (s *server) trust() *tls.Config {
-	s.awaitLog("certificate obtained successfully")
+	s.t.Helper()
 	trust := &tls.Config{RootCAs: x509.NewCertPool()}
 	trust.RootCAs.AppendCertsFromPEM([]byte(readFile(s.t, filepath.Join(s.dir, "caddy/pki/authorities/local/root.crt"))))
+	eventually(s.t, "a TLS handshake", func() bool {
+		conn, err := tls.Dial("tcp", "127.0.0.1:"+s.port, trust)
+		if err == nil {
+			conn.Close()
+		}
+		return err == nil
+	})
 	return trust
 }
 
@@ -130,11 +137,6 @@ func TestProtocols(t *testing.T) {
 			t.Helper()
 			expectHeaders(t, header, "X-RateLimit-Remaining", "5")
 		}
-		eventually(t, "a handshake", func() bool {
-			_, err := over(t).try(http.MethodGet, "/", "")
-			return err == nil
-		})
-
 		check("refusal", func(t *testing.T, c client) {
 			resp := c.expectAdmitted("/scarce/"+protocol.name, 1)
 			expectOurBody(t, resp)
