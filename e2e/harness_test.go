@@ -164,19 +164,24 @@ func (s *server) caddy(args ...string) (stdout string, err error) {
 	return string(output), err
 }
 
-// tryReload also waits for Caddy to close its old admin listener, which resets the connections
-// that reach it meanwhile. An open request delays the log of that, so the wait is short.
 func (s *server) tryReload(config string) error {
-	listeners := func() int {
-		log := s.output.String()
-		return strings.Count(log, "admin endpoint started") - strings.Count(log, "stopped previous server")
-	}
-	before := listeners()
 	_, err := s.caddy("reload", "--force", "--config", s.write(config))
-	for began := time.Now(); listeners() > before && time.Since(began) < time.Second; {
-		time.Sleep(2 * time.Millisecond)
-	}
+	s.awaitOldListeners()
 	return err
+}
+
+// awaitOldListeners returns once a new connection is sure to reach the running config. Caddy
+// closes the listeners of the one before only after it has answered a load, and the
+// connections that wait at them are reset. Only Linux lists its sockets in this file.
+func (s *server) awaitOldListeners() {
+	s.t.Helper()
+	eventually(s.t, "the old listeners to close", func() bool {
+		sockets, _ := os.ReadFile("/proc/net/tcp")
+		return !slices.ContainsFunc([]string{s.port, s.port2, strings.TrimPrefix(s.adminAddr, "127.0.0.1:")}, func(port string) bool {
+			number, _ := strconv.Atoi(port)
+			return bytes.Count(sockets, fmt.Appendf(nil, "0100007F:%04X 00000000:0000 0A", number)) > 1
+		})
+	})
 }
 
 func (s *server) reload(config string) {

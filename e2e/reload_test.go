@@ -64,6 +64,7 @@ func TestPatchKeepsWhatWasUsed(t *testing.T) {
 	t.Parallel()
 	s := start(t, jsonSite(`{"handle": [{"@id": "limiter", "handler": "rate_limit", "rate_limits": {"api": {"rate": "3r/d"}}}]}`))
 	patch := func(rate string) response {
+		defer s.awaitOldListeners()
 		return s.admin().do(http.MethodPatch, "/id/limiter/rate_limits/api/rate", `"`+rate+`"`)
 	}
 	c := s.client().with("Connection", "close")
@@ -88,8 +89,9 @@ func TestReloadsUnderLoadStayExact(t *testing.T) {
 	c, admin := s.client(), s.admin().with("Cache-Control", "must-revalidate")
 	running := admin.get("/config/").body
 	statuses := flood(1200, 4, func(i int) response {
-		if i%100 == 0 && admin.do(http.MethodPost, "/load", running).status != http.StatusOK {
-			t.Error("the reload failed")
+		if i%100 == 0 {
+			expectSame(t, "the status of a reload", admin.do(http.MethodPost, "/load", running).status, http.StatusOK)
+			s.awaitOldListeners()
 		}
 		resp, _ := c.try(http.MethodGet, "/", "") // a reload closes idle connections
 		return resp

@@ -271,8 +271,8 @@ func (s *soak) operate(generation int, busyPort string) {
 			{"action": "pause", "zone": "shared bucket", "for": "300ms"}
 		]`, []string{"block", "allow"}[generation%2], soakUnwanted, generation)},
 	} {
-		// The old admin server may still be closing, and Redis may be down.
-		if resp, err := s.admin().try(call[0], call[1], call[2]); err == nil && resp.status != 200 && resp.status != 503 {
+		// Redis may be down.
+		if resp := s.admin().do(call[0], call[1], call[2]); resp.status != 200 && resp.status != 503 {
 			s.t.Errorf("%s answered %d %s", call[1], resp.status, resp.body)
 		}
 	}
