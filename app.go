@@ -131,17 +131,12 @@ func parsePersist(p syntax.Parser, persist *Persist) error {
 }
 
 func (p *Persist) saver(ctx caddy.Context) (*persist.Saver, error) {
-	saver := &persist.Saver{Storage: ctx.Storage(), Interval: 30 * time.Second, Logger: ctx.Logger(), Instance: instanceID, BacklogOnly: p == nil || p.off}
+	saver := &persist.Saver{Storage: ctx.Storage(), Interval: 30 * time.Second, Logger: ctx.Logger(), Instance: caddycompat.InstanceID, BacklogOnly: p == nil || p.off}
 	if saver.BacklogOnly {
 		return saver, nil
 	}
 	saver.Interval = cmp.Or(time.Duration(p.Interval), saver.Interval)
 	return saver, syntax.CheckDuration("persist", p.Interval)
-}
-
-func instanceID() (string, error) {
-	id, err := caddy.InstanceID()
-	return id.String(), err
 }
 
 func loadApp[T caddy.App](ctx caddy.Context, name string) (app T, err error) {
@@ -289,7 +284,7 @@ func (a *App) commit() {
 	a.zones.Commit()
 	ctx, cancel := context.WithCancel(a.ctx)
 	if a.hasDashboard.Load() {
-		a.recorder = dashboard.Record(ctx, a.zones, previous, dashboard.Archive{Storage: a.ctx.Storage(), Instance: instanceID, Logger: a.ctx.Logger()})
+		a.recorder = dashboard.Record(ctx, a.zones, previous, dashboard.Archive{Storage: a.ctx.Storage(), Instance: caddycompat.InstanceID, Logger: a.ctx.Logger()})
 	}
 	go a.zones.Overrides.Run(ctx)
 	go overload.Watch(ctx, a.zones)
