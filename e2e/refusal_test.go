@@ -30,7 +30,7 @@ func TestRefusals(t *testing.T) {
 			}
 			v.origin.expectArrivals(3)
 		}},
-		{"ask for at least a second", "rate_limit 50r/s burst 1", func(t *testing.T, v visitor) {
+		{"ask for at least a second", "rate_limit 3r/s burst 1", func(t *testing.T, v visitor) {
 			var resp response
 			eventually(t, "a refusal", func() bool {
 				resp = v.get("/")

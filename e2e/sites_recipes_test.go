@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 )
 
 // listenForFastCGI returns an address at which the origin stands in for php-fpm.
@@ -82,7 +83,7 @@ func checkForgejo(_ *testing.T, v visitor) {
 
 func checkRefreshingAddresses(t *testing.T, v visitor) {
 	bot := v.from("203.0.113.9, 192.0.2.1")
-	bot.expectAdmitted("/", 100)
+	bot.expectAbout(100, time.Hour/100)
 	v.from("192.0.2.2").expect("/", 200)
 	v.server.saveFile("bots.txt", "192.0.2.0/31\n")
 	bot.expect("/", 200)
