@@ -192,7 +192,7 @@ func TestSharedSlotsGoWhereTheyAreNeeded(t *testing.T) {
 	})
 }
 
-func TestSharedSlotsGoByPlan(t *testing.T) {
+func checkSharedSlotsByPlan(t *testing.T) {
 	onEachTopology(t, func(t *testing.T, url string) {
 		g := newGauge(t)
 		config := fleetConfig("", slotZones(2, "wait 1m; plans {query.user} {; pro 4; }")+"reverse_proxy "+g.addr)

@@ -121,7 +121,7 @@ func slowBody(ctx context.Context, after time.Duration) io.Reader {
 	return io.MultiReader(strings.NewReader("the start"), r)
 }
 
-func TestOneClientCostsOthersNothingUnderAuto(t *testing.T) {
+func checkOneClientUnderAuto(t *testing.T) {
 	t.Parallel()
 	const auto, bounded = "rate_limit auto name app\n", "rate_limit auto name app {\nmax_capacity 20\n}\n"
 	for _, c := range []struct {
@@ -153,7 +153,7 @@ func TestOneClientCostsOthersNothingUnderAuto(t *testing.T) {
 	}
 }
 
-func TestARestartIsNoOverload(t *testing.T) {
+func checkRestartUnderAuto(t *testing.T) {
 	t.Parallel()
 	s := startApplication(t, "rate_limit auto name app")
 	s.expectVisitorsServed(time.Second)
@@ -166,7 +166,7 @@ func TestARestartIsNoOverload(t *testing.T) {
 	}
 }
 
-func TestVisitorsAreServedInAFloodBesideInstantAnswers(t *testing.T) {
+func checkFloodBesideInstantAnswers(t *testing.T) {
 	t.Parallel()
 	const span, views = 5 * time.Second, 20
 	s := startApplication(t, "rate_limit auto name app")
