@@ -96,9 +96,10 @@ func checkPaidAPI(t *testing.T, f fleet, _ *origin, service *accountService) {
 	acme := f.with("Authorization", "acme", "X-Limit", "unlimited")
 	acme.expect("/?status=500", 500)
 	acme.expectFlood("/", map[int]int{200: 60, 429: 10})
+	monthEnds := int(time.Until(since.AddDate(0, 1, 0)).Seconds()) + 1
 	refusal := acme.expect("/", 429, 429)
 	expectHeaders(t, refusal.header, "X-RateLimit-Limit", "50", "X-RateLimit-Remaining", "0")
-	expectCountdown(t, refusal.header.Get("Retry-After"), int(time.Until(since.AddDate(0, 1, 0)).Seconds())+1)
+	expectCountdown(t, refusal.header.Get("Retry-After"), monthEnds)
 	if page := acme.expect("/usage", 200).body; !strings.HasPrefix(page, "0 of 50 calls are left") {
 		t.Errorf("the usage page says %q", page)
 	}

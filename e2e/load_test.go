@@ -92,7 +92,7 @@ func (s *server) expectOutput(command string, texts ...string) (output string) {
 	return output
 }
 
-func TestAnOperatorSeesAFloodAndStopsIt(t *testing.T) {
+func checkOperatorStopsAFlood(t *testing.T) {
 	t.Parallel()
 	config := func(more string) string {
 		return fmt.Sprintf(debugLog, trustLoopback) + site(floodedWiki+more+"\nrate_limit /api 9r/s name api\nreverse_proxy {$ORIGIN}")

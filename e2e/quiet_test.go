@@ -8,6 +8,7 @@ import "testing"
 func TestOnAQuietMachine(t *testing.T) {
 	t.Run("shared slots go by plan", checkSharedSlotsByPlan)
 	t.Run("visitors are served in a flood beside instant answers", checkFloodBesideInstantAnswers)
+	t.Run("an operator sees a flood and stops it", checkOperatorStopsAFlood)
 	t.Run("a restart is no overload", checkRestartUnderAuto)
 	t.Run("one client costs others nothing under auto", checkOneClientUnderAuto)
 }
