@@ -52,7 +52,7 @@ func TestAQuotaCountsOnceWhateverBecomesOfACall(t *testing.T) {
 			link.Break(redistest.NoFault)
 			r.awaitFlush()
 			link.DeliverLate()
-			redistest.Await(t, "the store to be back", func() bool { return r.store.health.Load().link != nil })
+			awaitUp(t, r.store)
 			steps{t, r}.uses(3, 61)
 			equal(t, "losses", len(r.store.Losses(t.Context())), 0)
 		})

@@ -62,9 +62,20 @@ func try(s *Store, key ratelimit.Key) error {
 	return err
 }
 
+// awaitUp waits until the store has a link, and has judged the calls that failed before:
+// while it judges one, it may turn others away. It takes failures in turn, and only with
+// a link. So it is ready once it has taken one that is too old to matter.
 func awaitUp(t *testing.T, s *Store) {
 	t.Helper()
-	redistest.Await(t, "the store is up", func() bool { return s.health.Load().link != nil })
+	redistest.Await(t, "the store has room for a failure", func() bool {
+		select {
+		case s.failures <- failure{}:
+			return true
+		default:
+			return false
+		}
+	})
+	redistest.Await(t, "the store is up", func() bool { return len(s.failures) == 0 })
 }
 
 // awaitDown calls until the store is down, and returns how many calls timed out.
@@ -223,6 +234,7 @@ func TestSentinelFailover(t *testing.T) {
 	group.AwaitReplica()
 	group.Master.Kill()
 	redistest.Await(t, "the replica has taken over", func() bool { return try(s, neighbour) == nil })
+	awaitUp(t, s)
 	equal(t, "two more pass", decide(t, s, claim("z", customer, limit, 2)).OK, true)
 	equal(t, "a sixth passes", decide(t, s, claim("z", customer, limit, 1)).OK, false)
 }

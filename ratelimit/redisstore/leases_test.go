@@ -24,7 +24,7 @@ func node(t *testing.T, opts Options) *Store {
 	s := unstarted(t, opts)
 	s.Start()
 	s.UseSlots()
-	redistest.Await(t, "a link", func() bool { return s.health.Load().link != nil })
+	awaitUp(t, s)
 	renew(t, s)
 	return s
 }
@@ -89,6 +89,7 @@ func TestNoFaultOfTheNetworkLeaksASlot(t *testing.T) {
 		link.Break(redistest.NoFault)
 		awaitInUse(t, s, key, 2)
 		link.DeliverLate()
+		awaitUp(t, s)
 
 		noError(t, s.Return(t.Context(), &kept))
 		awaitInUse(t, observer, key, 1)
