@@ -23,7 +23,8 @@ type Leases struct {
 	left       bool // it holds nothing from now on
 }
 
-// Waiters are the requests of a process that wait for slots.
+// Waiters are the requests of a process that wait for slots. A request that has just joined
+// them must ask once more: until it had, a slot could free up or its place be given up.
 type Waiters interface {
 	// Wake is called when a key may have a slot, and reports whether any request still waits
 	// for one. It must not block, or use the store.

@@ -192,6 +192,7 @@ func TestAWaitingNodeIsToldOfAFreeSlotAndGoesFirst(t *testing.T) {
 		waiting := slot(customer, 1)
 		waiting.Defer, waiting.MaxWait, waiting.Waiters = true, time.Hour, woken
 		equal(t, name+": deferred", decide(t, waiter, waiting).Deferred, true)
+		equal(t, name+": once it has joined the waiters", decide(t, waiter, waiting).Deferred, true)
 		noError(t, holder.Return(t.Context(), &open))
 		equal(t, name+": the next request of the first node", decide(t, holder, waiting).OK, false)
 		<-woken
