@@ -93,9 +93,8 @@ func skipOutsideCI(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Ports lie below the range that systems give to outgoing connections, and are
-// taken in turn, so that one is still free when its killed server restarts. So do
-// the ports of a Redis 6 Cluster's bus, which are always 10,000 higher.
+// Ports lie below the range that systems give to outgoing connections. So do the
+// ports of a Redis 6 Cluster's bus, which are always 10,000 higher.
 const firstPort, portCount = 19_000, 3_700
 
 var (
@@ -103,11 +102,19 @@ var (
 	portsTaken atomic.Int32
 )
 
+// freePort reserves a TCP port until the test ends, by holding the UDP port of the same
+// number. So no other test process takes it before its server starts, or while that is down.
 func freePort(t testing.TB) string {
 	t.Helper()
-	for range 100 {
+	for range portCount {
 		port := strconv.Itoa(firstPort + (portOffset+int(portsTaken.Add(1)))%portCount)
-		if l, err := net.Listen("tcp", net.JoinHostPort(host, port)); err == nil {
+		address := net.JoinHostPort(host, port)
+		reservation, err := net.ListenPacket("udp", address)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { reservation.Close() })
+		if l, err := net.Listen("tcp", address); err == nil {
 			l.Close()
 			return port
 		}
