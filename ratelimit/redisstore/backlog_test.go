@@ -100,6 +100,27 @@ func TestAServerWithOlderDataIsALossOnEveryNode(t *testing.T) {
 	equal(t, "the other node's losses", len(other.Losses(t.Context())), 1)
 }
 
+func TestAMarkThatArrivesLateIsNoLoss(t *testing.T) {
+	server := redistest.Start(t, redistest.Options{})
+	link := server.Distant(0, 0)
+	s := started(t, underReleasedACL(server, link.Addr))
+	awaitUp(t, s)
+	link.Break(redistest.DelayRequests)
+	s.counted.Store(true)
+	s.audit(t.Context())
+	equal(t, "marks over a broken link", len(server.Do("KEYS", "*:probe:*")), 0)
+	link.Break(redistest.NoFault)
+	redistest.Await(t, "a newer mark", func() bool {
+		s.audit(t.Context())
+		return len(server.Do("KEYS", "*:probe:*")) > 0
+	})
+	awaitUp(t, s)
+	writes := server.Calls("set")
+	link.DeliverLate()
+	redistest.Await(t, "the older mark", func() bool { return server.Calls("set") > writes })
+	equal(t, "losses", len(s.Losses(t.Context())), 0)
+}
+
 func TestALedgerStaysSmall(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	r := newInRedis(t, server.URL())

@@ -146,7 +146,8 @@ func (s *Store) writeMarks(ctx context.Context, l *link, marks map[string]mark) 
 	for _, anchor := range l.masters {
 		name := anchor + ":" + strconv.FormatInt(s.backlog.writer, 36)
 		m.Written = max(m.Written, marks[name].Written+1) // the clock may step back
-		command := l.client.B().Set().Key(name).Value(strconv.FormatInt(m.Written, 10)).Px(markKept).Build()
+		command := l.client.B().Eval().Script(luaFile("mark")).Numkeys(1).Key(name).
+			Arg(strconv.FormatInt(m.Written, 10), strconv.FormatInt(markKept.Milliseconds(), 10)).Build()
 		if err := l.client.Do(ctx, command).Error(); err != nil {
 			return err
 		}
