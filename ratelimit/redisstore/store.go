@@ -24,6 +24,7 @@ const (
 var (
 	errClosed     = errors.New("redisstore: the store is closed")
 	errConnecting = errors.New("redisstore: not connected yet")
+	errShedding   = errors.New("redisstore: an earlier call has failed, and the server is being checked")
 )
 
 // Options configure a [Store].
@@ -203,7 +204,7 @@ func (s *Store) connected(ctx context.Context, deadline time.Time) (*link, error
 // fault. It returns the first error.
 func (s *Store) exchange(ctx context.Context, l *link, deadline time.Time, calls ...*call) error {
 	if l.shedding.Load() {
-		return s.errTimeout
+		return errShedding
 	}
 	err := l.exchange(ctx, deadline, calls...)
 	if err == nil {
