@@ -24,13 +24,12 @@ func TestAStorageThatCapsValuesHoldsAnyNumberOfKeys(t *testing.T) {
 		storage := newMemoryStorage()
 		storage.before = capAt(most)
 		r := newRig(t, storage)
-		r.Save(t.Context(), zones)
-		values := len(storage.values)
-		for range 2 {
+		for range 3 {
 			r.Save(t.Context(), zones)
-		}
-		if len(storage.values) != values || values < 3 {
-			t.Errorf("one save left %d values, and three left %d", values, len(storage.values))
+			_, _, body, _ := unseal(storage.values[snapshotKey])
+			if x, err := decodeIndex(body); err != nil || x.Parts < 2 || len(storage.values) != 1+int(x.Parts) {
+				t.Errorf("an index of %d parts (%v) is among %d values", x.Parts, err, len(storage.values))
+			}
 		}
 		r.expectRestored(many)
 
