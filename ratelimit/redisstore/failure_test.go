@@ -100,18 +100,17 @@ func TestOutages(t *testing.T) {
 	demote := func(s *redistest.Server) { s.Do("REPLICAOF", absent[0], absent[1]) }
 	for name, outage := range map[string]struct {
 		begin, end func(*redistest.Server)
-		timeout    time.Duration // only a silent server needs one that runs out
 		cause      string
 	}{
-		"killed":        {(*redistest.Server).Kill, (*redistest.Server).Restart, ample, "redisstore: "},
-		"frozen":        {(*redistest.Server).Freeze, (*redistest.Server).Thaw, brief, "no answer within 500ms"},
-		"out of memory": {config("maxmemory", "1"), config("maxmemory", "0"), ample, "OOM"},
-		"read-only":     {demote, func(s *redistest.Server) { s.Do("REPLICAOF", "NO", "ONE") }, ample, "READONLY"},
+		"killed":        {(*redistest.Server).Kill, (*redistest.Server).Restart, "redisstore: "},
+		"frozen":        {(*redistest.Server).Freeze, (*redistest.Server).Thaw, "no answer within 500ms"},
+		"out of memory": {config("maxmemory", "1"), config("maxmemory", "0"), "OOM"},
+		"read-only":     {demote, func(s *redistest.Server) { s.Do("REPLICAOF", "NO", "ONE") }, "READONLY"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t, redistest.Options{})
-			s, changes := watched(t, server.URL(), outage.timeout)
+			s, changes := watched(t, server.URL(), brief)
 			awaitUp(t, s)
 			outage.begin(server)
 			if timeouts := awaitDown(t, s); timeouts > maxStrikes {

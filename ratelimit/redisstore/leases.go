@@ -24,7 +24,7 @@ type Leases struct {
 }
 
 // Waiters are the requests of a process that wait for slots. A request that has just joined
-// them must ask once more: until it had, a slot could free up or its place be given up.
+// them must ask once more, since a slot that was freed before it joined does not wake it.
 type Waiters interface {
 	// Wake is called when a key may have a slot, and reports whether any request still waits
 	// for one. It must not block, or use the store.
